@@ -1,0 +1,20 @@
+"""Offline reinforcement learning in JAX: train many seeds at once, restore them, evaluate them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl_offline.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # JAX loads on first use: --help stays instant, and the command line can configure devices beforehand.
+    if name == "__all__" or not name.startswith("_"):
+        api = import_module("jaxrl_offline.api")
+        if name == "__all__" or name in api.__all__:
+            return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(import_module("jaxrl_offline.api").__all__)

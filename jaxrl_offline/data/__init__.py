@@ -1,0 +1,1 @@
+"""The replay buffer, its spaces and scaling, and the readers that fill it."""

@@ -1,0 +1,148 @@
+"""Build a buffer from flat arrays: check them together, and find where episodes end."""
+
+import logging
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrl_offline.data import columns
+from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import Box
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import validated
+
+logger = logging.getLogger(__name__)
+
+
+def from_arrays(
+    *,
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    truncated: Any = None,
+    next_observations: Any = None,
+    costs: Any = None,
+    action_bounds: tuple[Any, Any] | None = None,
+    action_kind: Literal["discrete", "continuous"] | None = None,
+    episode_end: Literal["terminal", "timeout"] | None = None,
+    time_limit: int | None = None,
+) -> ReplayBuffer:
+    """Make a buffer from arrays with one row per step, episode after episode.
+
+    A row holds what was seen, what was then done, and the reward that followed. `terminated` marks true ends and
+    `truncated` time-outs; a row with both is a termination. Rows after the last flag are kept as a cut-off episode.
+    """
+    options = validated(DataOptions(action_kind, episode_end, time_limit))
+    observations = columns.vectors("observations", observations)
+    actions, space = columns.actions_and_space(actions, options.actions or (action_bounds and "continuous"))
+    rewards = columns.scalars("rewards", rewards)
+    terminated = columns.flags("terminated", terminated)
+    if truncated is not None:
+        truncated = columns.flags("truncated", truncated)
+    if next_observations is not None:
+        next_observations = columns.vectors("next_observations", next_observations)
+    if costs is not None:
+        costs = columns.scalars("costs", costs)
+    columns_by_name = {
+        "actions": actions,
+        "rewards": rewards,
+        "terminated": terminated,
+        "truncated": truncated,
+        "next_observations": next_observations,
+        "costs": costs,
+    }
+    check_lengths({"observations": observations} | columns_by_name)
+    if next_observations is not None and next_observations.shape != observations.shape:
+        raise InputError(
+            f'"next_observations" has {next_observations.shape[1]} columns, '
+            f'but "observations" has {observations.shape[1]}.'
+        )
+
+    ends = _episode_ends(observations, next_observations, terminated, truncated, options.time_limit)
+    if options.episode_end == "terminal":
+        terminated = ends
+    if next_observations is None:
+        has_target = terminated | ~ends
+        next_observations = observations[np.arange(len(ends)) + ~ends]
+    else:
+        has_target = np.ones_like(ends)
+
+    buffer = ReplayBuffer(
+        observations=observations,
+        actions=actions,
+        rewards=rewards,
+        next_observations=next_observations,
+        terminated=terminated,
+        has_target=has_target,
+        episode_bounds=np.append(0, np.flatnonzero(ends) + 1).astype(np.int32),
+        scaling=Scaling.fit(observations, rewards, space),
+        costs=costs,
+        options=options,
+    )
+    return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
+
+
+def check_lengths(arrays: dict[str, np.ndarray | None]) -> None:
+    (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items() if array is not None]
+    for name, length in others:
+        if length != steps:
+            raise InputError(
+                f'"{name}" has {length:,} rows, but "{first_name}" has {steps:,}. Every array needs one row per step.'
+            )
+
+
+def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) -> ReplayBuffer:
+    """Replace the bounds taken from the data by known ones. An infinite bound leaves the data's in place."""
+    logged = buffer.action_space
+    if not isinstance(logged, Box):
+        raise InputError(f"{buffer.name} has discrete actions, so {owner} action bounds do not apply.")
+    try:
+        low, high = (np.broadcast_to(np.asarray(bound, np.float32), logged.size) for bound in (low, high))
+    except ValueError:
+        raise InputError(f"{buffer.name} has {logged.size} action columns, which {owner} bounds do not fit.") from None
+    # The slack forgives a bound that was rounded differently when the log was saved.
+    inside = (buffer.actions >= low - 1e-6 * np.abs(low)) & (buffer.actions <= high + 1e-6 * np.abs(high))
+    if not inside.all():
+        row, column = np.argwhere(~inside)[0]
+        raise InputError(
+            f'{buffer.name}: "actions", row {row}, column {column} (counting from 0) is '
+            f"{buffer.actions[row, column]:g}, outside {owner} bounds [{low[column]:g}, {high[column]:g}]. "
+            "Check that they belong together, or clip the actions as the environment did."
+        )
+    return buffer.with_action_space(
+        Box(np.where(np.isfinite(low), low, logged.low), np.where(np.isfinite(high), high, logged.high))
+    )
+
+
+def _episode_ends(
+    observations: np.ndarray,
+    next_observations: np.ndarray | None,
+    terminated: np.ndarray,
+    truncated: np.ndarray | None,
+    time_limit: int | None,
+) -> np.ndarray:
+    ends = terminated.copy() if truncated is None else terminated | truncated
+    ends[-1] = True
+
+    if next_observations is not None:
+        follows = np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6).all(axis=1)
+        breaks = np.flatnonzero(~follows & ~ends[:-1])
+        if truncated is None:
+            ends[breaks] = True
+        if breaks.size:
+            logger.warning(
+                "On %d unflagged rows (first: row %d) the next observation is not the following row's. %s",
+                breaks.size,
+                breaks[0],
+                "They are read as time-outs." if truncated is None else "Episodes still follow the flags.",
+            )
+    elif truncated is None and time_limit is None:
+        logger.warning("The log marks no time-outs. If a time limit cut its episodes, pass --time-limit.")
+
+    if time_limit is not None:
+        rows = np.arange(len(ends))
+        episode_start = np.maximum.accumulate(np.where(np.roll(ends, 1), rows, 0))
+        ends |= (rows - episode_start + 1) % time_limit == 0
+    return ends

@@ -1,0 +1,101 @@
+"""Checks on single arrays of a log. Each returns the array in the buffer's shape and type, as a copy."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
+from jaxrl_offline.errors import InputError
+
+MAX_DISCRETE_ACTIONS = 1000
+
+
+def numbers(name: str, values: Any) -> np.ndarray:
+    """A finite numeric array with one row per step."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f'"{name}" has rows of different lengths. Give every step the same shape.') from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f'"{name}" holds values of type {array.dtype}, not real numbers.')
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f'"{name}" has shape {array.shape}. It needs one row per step, and at least one step.')
+    if array.ndim > 2:
+        raise InputError(
+            f'"{name}" has shape {array.shape}. Images and batches of episodes are not supported: '
+            "give one flat row per step."
+        )
+    if array.dtype.kind == "f":
+        usable = np.abs(array) <= np.finfo(np.float32).max
+        if not usable.all():
+            place = tuple(np.argwhere(~usable)[0])
+            column = f", column {place[1]}" if array.ndim == 2 else ""
+            raise InputError(
+                f'"{name}", row {place[0]}{column} (counting from 0) is {array[place]}. Every value must be '
+                "finite in float32: correct it or remove its episode."
+            )
+    return array
+
+
+def vectors(name: str, values: Any) -> np.ndarray:
+    array = numbers(name, values)
+    return array.reshape(len(array), -1).astype(np.float32, order="C")
+
+
+def scalars(name: str, values: Any) -> np.ndarray:
+    array = vectors(name, values)
+    if array.shape[1] != 1:
+        raise InputError(f'"{name}" has shape {array.shape}, but needs one number per step.')
+    return array[:, 0]
+
+
+def flags(name: str, values: Any) -> np.ndarray:
+    array = scalars(name, values)
+    stray = np.flatnonzero((array != 0) & (array != 1))
+    if stray.size:
+        raise InputError(f'"{name}", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. A flag must be 0 or 1.')
+    return array == 1
+
+
+def actions_and_space(values: Any, kind: str | None) -> tuple[np.ndarray, ActionSpace]:
+    """Actions, and the smallest space that holds them."""
+    array = numbers("actions", values)
+    array = array.reshape(len(array), -1)
+    if (kind or _evident_kind(array)) == Box.kind:
+        actions = array.astype(np.float32, order="C")
+        return actions, Box(actions.min(axis=0), actions.max(axis=0))
+
+    if array.shape[1] != 1:
+        raise InputError(f'"actions" has {array.shape[1]} columns, but a discrete action is one label per step.')
+    column = array[:, 0].astype(np.float64)
+    stray = np.flatnonzero((column % 1 != 0) | (np.abs(column) >= 2**31))
+    if stray.size:
+        raise InputError(
+            f'"actions", row {stray[0]} (counting from 0) is {column[stray[0]]:g}. '
+            "A discrete action must be a 32-bit whole number."
+        )
+    actions = column.astype(np.int32)
+    labels = np.unique(actions)
+    if len(labels) > MAX_DISCRETE_ACTIONS:
+        raise InputError(
+            f'"actions" holds {len(labels):,} different labels; the limit is {MAX_DISCRETE_ACTIONS:,}. '
+            "If they are amounts, pass --actions continuous."
+        )
+    return actions, Discrete(labels)
+
+
+def _evident_kind(actions: np.ndarray) -> str:
+    one_column = actions.shape[1] == 1
+    if actions.dtype.kind != "f":
+        if one_column:
+            return Discrete.kind
+        raise InputError(
+            f'"actions" has {actions.shape[1]} columns of integers. For a choice, store one label per step; '
+            "for amounts, pass --actions continuous."
+        )
+    if one_column and (actions % 1 == 0).all() and actions.min() < actions.max():
+        raise InputError(
+            '"actions" holds whole numbers stored as floats, which could be choices or amounts. '
+            "Pass --actions discrete or --actions continuous."
+        )
+    return Box.kind

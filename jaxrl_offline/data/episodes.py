@@ -1,0 +1,75 @@
+"""Facts about a log's episodes: returns, the time limit, and whether Bellman methods can use them."""
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.errors import InputError
+
+
+def time_steps(buffer: ReplayBuffer) -> np.ndarray:
+    """Each row's position in its episode, from 0."""
+    return np.arange(buffer.steps) - np.repeat(buffer.first_rows, buffer.episode_lengths)
+
+
+def episode_returns(buffer: ReplayBuffer, gamma: float = 1.0, horizon: int | None = None) -> np.ndarray:
+    steps = time_steps(buffer)
+    discounts = np.where(steps < (horizon or np.inf), float(gamma) ** steps, 0)
+    return np.add.reduceat(discounts * buffer.rewards, buffer.first_rows)
+
+
+def time_limit(buffer: ReplayBuffer) -> int | None:
+    """The one length at which the log's time-outs fall, if there is one."""
+    lengths = buffer.episode_lengths
+    timed_out = ~buffer.terminated[buffer.last_rows]
+    timed_out[-1] = False  # The last episode may have been cut by the end of logging.
+    limit = int(lengths.max())
+    return limit if timed_out.any() and (lengths[timed_out] == limit).all() else None
+
+
+def logged_value(buffer: ReplayBuffer, gamma: float, horizon: int | None) -> float | None:
+    """The logging policy's mean return, or None if time-outs hide more than 1% of the discounted horizon."""
+    lengths = buffer.episode_lengths
+    hidden = gamma ** lengths.astype(float) > 0.01
+    complete = buffer.terminated[buffer.last_rows] | (lengths >= (horizon or np.inf)) | ~hidden
+    if not complete[:-1].all() or not complete.any():
+        return None
+    return float(episode_returns(buffer, gamma, horizon)[complete].mean())
+
+
+def check_bellman_targets(buffer: ReplayBuffer, gamma: float, horizon: int | None = None) -> None:
+    """Refuse a log on which bootstrapping would give a wrong answer."""
+    if gamma == 1 and horizon is None and not buffer.terminated.any():
+        raise InputError(
+            f"{buffer.name} has no episode that terminates, so returns at gamma 1 have no end. "
+            "Use a gamma below 1, or evaluate at a finite --horizon."
+        )
+    if horizon != 1 and _skipped_rows_hold_the_outcome(buffer):
+        raise InputError(
+            f"{buffer.name}: the rewards on time-out rows are unlike the rest, and these rows have no next "
+            "observation, so Bellman updates would lose the outcome. If the episodes really end there, pass "
+            "--episode-end terminal; otherwise add next_obs to the log."
+        )
+
+
+def _skipped_rows_hold_the_outcome(buffer: ReplayBuffer) -> bool:
+    skipped = np.flatnonzero(~buffer.has_target)
+    if skipped.size in (0, buffer.steps):
+        return bool(skipped.size)
+    rewards = buffer.rewards.astype(np.float64)
+    lost, kept = rewards[skipped], rewards[buffer.has_target]
+    margin = np.ptp(kept)
+    if lost.max() > kept.max() + margin or lost.min() < kept.min() - margin:
+        return True
+
+    # Rewards often drift through an episode, so the fair comparison is with the rows just before.
+    before = rewards[skipped[time_steps(buffer)[skipped] > 0] - 1]
+    reference = before if before.size else kept
+    if min(lost.size, reference.size) < 5:
+        return False
+    centre = np.median(reference)
+    for ours, theirs in ((lost, reference), (np.abs(lost - centre), np.abs(reference - centre))):
+        gap = abs(ours.mean() - theirs.mean())
+        error = np.sqrt(ours.var(ddof=1) / ours.size + theirs.var(ddof=1) / theirs.size)
+        if gap > 5 * error and gap > 0.5 * kept.std():
+            return True
+    return False

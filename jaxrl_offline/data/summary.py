@@ -1,0 +1,53 @@
+"""What was understood of a log, and a fingerprint that tells it from any other."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import episode_returns, time_limit
+from jaxrl_offline.data.spaces import Discrete
+
+# Stored runs hold this hash, so changing the list would stop them from resuming.
+_FINGERPRINTED = ("observations", "actions", "rewards", "next_observations", "terminated", "has_target")
+
+
+def hash_arrays(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in map(np.ascontiguousarray, arrays):
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def fingerprint(buffer: ReplayBuffer) -> str:
+    """A hash of the transitions and episode boundaries, whatever file they came from."""
+    return hash_arrays([*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds])
+
+
+def inspect(buffer: ReplayBuffer) -> dict[str, Any]:
+    """Counts, undiscounted returns and spaces, as plain values."""
+    returns, lengths = episode_returns(buffer), buffer.episode_lengths
+    terminated = int(buffer.terminated.sum())
+    actions = buffer.action_space.describe()
+    if isinstance(buffer.action_space, Discrete):
+        actions["counts"] = np.unique_counts(buffer.actions).counts.tolist()
+    return {
+        "episodes": buffer.episodes,
+        "terminated": terminated,
+        "timed_out": buffer.episodes - terminated,
+        "steps": buffer.steps,
+        "mean_return": float(returns.mean()),
+        "min_return": float(returns.min()),
+        "max_return": float(returns.max()),
+        "mean_cost": None if buffer.costs is None else float(buffer.costs.sum(dtype=np.float64) / buffer.episodes),
+        "min_length": int(lengths.min()),
+        "max_length": int(lengths.max()),
+        "time_limit": time_limit(buffer),
+        "rows_without_target": int((~buffer.has_target).sum()),
+        "observation_size": buffer.observation_size,
+        "actions": actions,
+        "fingerprint": fingerprint(buffer),
+    }

@@ -1,0 +1,100 @@
+"""Play policies in Gymnasium. Many episodes advance together, with one batched policy call a step."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_offline.envs.spaces import make_env
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import Policy
+
+MAX_OPEN_ENVS = 128
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a wave of episodes. Arrays are indexed by policy, then episode."""
+
+    time: int
+    playing: np.ndarray
+    """False where the episode had already ended; the other arrays mean nothing there."""
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+
+
+def simulate(
+    policies: Sequence[Policy], env_id: str, episode_seeds: Sequence[int], gamma: float, horizon: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Undiscounted and discounted returns, by policy and episode."""
+    returns, discounted = np.zeros((2, len(policies), len(episode_seeds)))
+    for episodes, step in play(policies, env_id, episode_seeds, horizon):
+        returns[:, episodes] += step.rewards
+        discounted[:, episodes] += gamma**step.time * step.rewards
+    return returns, discounted
+
+
+def play(
+    policies: Sequence[Policy], env_id: str, episode_seeds: Sequence[int], horizon: int
+) -> Iterator[tuple[slice, Step]]:
+    """Yield each step with the episodes that it covers. An episode's seed fixes its reset and the policy's keys."""
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *policies)
+    waves = -(-len(episode_seeds) // max(1, MAX_OPEN_ENVS // len(policies)))
+    width = -(-len(episode_seeds) // waves)
+    with ExitStack() as stack:
+        envs = [[stack.enter_context(make_env(env_id, horizon)) for _ in range(width)] for _ in policies]
+        for first in range(0, len(episode_seeds), width):
+            episodes = slice(first, first + width)
+            for step in _play_wave(stacked, envs, episode_seeds[episodes]):
+                yield episodes, step
+
+
+def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]) -> Iterator[Step]:
+    space = envs[0][0].action_space
+    observations = np.array(
+        [[np.ravel(env.reset(seed=seed)[0]) for env, seed in zip(row, seeds, strict=False)] for row in envs], np.float32
+    )
+    memory, seed_array = _start(policies, observations), np.asarray(seeds, np.int32)
+    playing = np.ones(observations.shape[:2], bool)
+    time = 0
+    while playing.any():
+        actions = np.asarray(_decide(policies, memory, seed_array, time))
+        if not np.isfinite(actions[playing]).all():
+            raise InputError(f"A policy gave a non-finite action at step {time} of an episode, so it has no return.")
+        next_observations, rewards = observations.copy(), np.zeros(playing.shape)
+        terminated, truncated = np.zeros((2, *playing.shape), bool)
+        for policy, episode in zip(*np.nonzero(playing), strict=True):
+            at = (policy, episode)
+            action = actions[at].reshape(space.shape) if space.shape else actions[at].item()
+            observation, rewards[at], terminated[at], truncated[at], _ = envs[policy][episode].step(action)
+            next_observations[at] = np.ravel(observation)
+        yield Step(time, playing, observations, actions, rewards, next_observations, terminated)
+        memory = _observe(policies, memory, actions, rewards.astype(np.float32), next_observations)
+        observations, playing, time = next_observations, playing & ~terminated & ~truncated, time + 1
+
+
+@jax.jit
+@jax.vmap
+def _start(policy: Policy, observations: Array) -> Any:
+    return jax.vmap(policy.start)(observations)
+
+
+@jax.jit
+def _decide(policies: Policy, memory: Any, seeds: Array, time: Array) -> Array:
+    keys = jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), time))(seeds)
+    return jax.vmap(lambda policy, memory: jax.vmap(policy.decide)(memory, keys))(policies, memory)
+
+
+@jax.jit
+@jax.vmap
+def _observe(policy: Policy, memory: Any, actions: Array, rewards: Array, observations: Array) -> Any:
+    return jax.vmap(policy.observe)(memory, actions, rewards, observations)

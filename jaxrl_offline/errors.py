@@ -1,0 +1,15 @@
+"""The one exception that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad data, settings or usage. The message names the place, the cause and the way out."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known name, or all of them when none is near."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,27 @@
+"""One file per algorithm, and the names by which configs and run folders refer to them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.learners.base import Learner
+from jaxrl_offline.learners.bcq import BCQ
+from jaxrl_offline.learners.discrete_bcq import DiscreteBCQ
+from jaxrl_offline.learners.fqi import FQI
+from jaxrl_offline.settings import parse_settings, settings_of
+
+# The learners that `train` offers. FQE is absent: it learns no policy, and `evaluate` runs it.
+LEARNERS: dict[str, type[Learner]] = {learner.name: learner for learner in (BCQ, DiscreteBCQ, FQI)}
+
+
+def learner_from_config(config: Mapping[str, Any]) -> Learner:
+    """Build a learner from its `name` and settings."""
+    settings = dict(config)
+    name = str(settings.pop("name"))
+    if name not in LEARNERS:
+        raise InputError(f'Unknown learner "{name}". {suggest(name, LEARNERS)}')
+    return parse_settings(LEARNERS[name], settings, prefix="learner.")
+
+
+def learner_config(learner: Learner) -> dict[str, Any]:
+    return {"name": learner.name, **settings_of(learner)}

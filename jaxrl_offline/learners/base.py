@@ -1,0 +1,57 @@
+"""The learner protocol. A learner knows nothing of seeds, devices or disks."""
+
+from typing import Any, ClassVar, TypeAlias
+
+from flax import struct
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import check_bellman_targets
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import Policy
+from jaxrl_offline.settings import Fraction
+
+Metrics: TypeAlias = dict[str, Array]
+
+
+class Learner(struct.PyTreeNode):
+    """A frozen dataclass that is its own config. Numeric settings are leaves; those that change shapes are static.
+
+    `init`, `step`, `measure` and `policy` are pure. State holds arrays only. `inputs` is one trial's read-only
+    data, which is rebuilt on resume and never checkpointed.
+    """
+
+    name: ClassVar[str]
+    action_kinds: ClassVar[tuple[str, ...]]
+    chunk_steps: ClassVar[int] = 1000
+    """Default number of steps in one compiled call, and so between two rows of metrics."""
+
+    gamma: Fraction = 0.99
+    """The discount."""
+
+    def default_steps(self) -> int:
+        """How long to train when the user does not say."""
+        raise NotImplementedError
+
+    def check(self, buffer: ReplayBuffer) -> None:
+        """Refuse data that this learner cannot use. Runs on the host, before anything is written."""
+        if buffer.action_space.kind not in self.action_kinds:
+            raise InputError(
+                f'{buffer.name} has {buffer.action_space.kind} actions, but "{self.name}" needs '
+                f"{' or '.join(self.action_kinds)} ones."
+            )
+        check_bellman_targets(buffer, self.gamma)
+
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def step(self, key: PRNGKeyArray, state: Any, buffer: ReplayBuffer, inputs: Any) -> tuple[Any, Metrics]:
+        """One update. Its scalar metrics are averaged over each chunk."""
+        raise NotImplementedError
+
+    def measure(self, state: Any, buffer: ReplayBuffer, inputs: Any) -> Metrics:
+        """Metrics too costly for every step, taken at the end of each chunk."""
+        return {}
+
+    def policy(self, state: Any) -> Policy:
+        raise NotImplementedError

@@ -1,0 +1,50 @@
+"""The range of returns that a log's rewards allow."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+
+
+def discounted_steps(gamma: ArrayLike, steps: ArrayLike) -> Array:
+    """1 + gamma + gamma^2 + ..., with `steps` terms, which may be infinitely many."""
+    steps = jnp.asarray(steps, jnp.float32)
+    geometric = -jnp.expm1(steps * jnp.log(gamma)) / (1 - jnp.asarray(gamma))
+    return jnp.where((gamma == 1) | (steps == 0), steps, geometric)
+
+
+class RewardExtremes(struct.PyTreeNode):
+    """The largest logged reward and the largest negated one, in the networks' units.
+
+    Terminal rewards are kept apart because an episode collects at most one: a log rewarded only by a final 0 or 1
+    has returns in [0, 1] at any discount.
+    """
+
+    ongoing: Float[Array, " 2"]
+    terminal: Float[Array, " 2"]
+    """Minus infinity when the log has no such row, as for `ongoing`."""
+
+    @classmethod
+    def of(cls, buffer: ReplayBuffer) -> Self:
+        signed = jnp.stack([buffer.rewards, -buffer.rewards]) / buffer.scaling.reward_unit
+        return cls(
+            ongoing=jnp.where(buffer.terminated, -jnp.inf, signed).max(axis=1),
+            terminal=jnp.where(buffer.terminated, signed, -jnp.inf).max(axis=1),
+        )
+
+    def return_range(self, gamma: ArrayLike, steps_left: ArrayLike) -> tuple[Array, Array]:
+        """The lowest and highest possible return over `steps_left` steps, which may be 0 or infinity."""
+        steps = jnp.asarray(steps_left, jnp.float32)[..., None]
+
+        def keep_going(count: Array) -> Array:
+            return jnp.where((self.ongoing == 0) | (count == 0), 0, self.ongoing * discounted_steps(gamma, count))
+
+        # The best return is monotonic in the time of ending, so only the earliest and the latest matter.
+        end_last = keep_going(steps - 1) + gamma ** (steps - 1) * self.terminal
+        # fmax passes over the NaN that infinity times zero makes of an option that does not exist.
+        best = jnp.where(steps > 0, jnp.fmax(jnp.fmax(self.terminal, end_last), keep_going(steps)), 0)
+        return -best[..., 1], best[..., 0]

@@ -1,0 +1,1 @@
+"""Everything around a learner: config, the training loop, devices, checkpoints and metrics."""

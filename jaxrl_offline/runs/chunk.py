@@ -1,0 +1,88 @@
+"""The compiled core: a chunk of steps, scanned, mapped over trials and sharded over devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.runs.placement import TRIAL_AXIS
+
+
+class Trials(struct.PyTreeNode):
+    """What each trial reads and never changes. Every array has a leading trial axis."""
+
+    learner: Learner
+    seed: Int[Array, " trials"]
+    inputs: Any
+
+
+class Progress(struct.PyTreeNode):
+    """What training changes and checkpoints hold. Every array has a leading trial axis."""
+
+    state: Any
+    failed_at: Int[Array, " trials"]
+    """The step by which the trial had turned non-finite, or 0 while it is healthy."""
+
+
+@partial(jax.jit, static_argnames="mesh")
+def init_trials(trials: Trials, buffer: ReplayBuffer, *, mesh: Mesh) -> Progress:
+    return _over_trials(_init_trial, mesh, (trials,), (buffer,))
+
+
+@partial(jax.jit, static_argnames=("mesh", "length"), donate_argnames="progress")
+def train_chunk(
+    progress: Progress, trials: Trials, buffer: ReplayBuffer, start: Array, stop: Array, *, mesh: Mesh, length: int
+) -> tuple[Progress, Metrics]:
+    """Take steps `start` up to `stop`, at most `length` of them, in every healthy trial."""
+    return _over_trials(partial(_train_trial, length=length), mesh, (progress, trials), (buffer, start, stop))
+
+
+def _over_trials(function: Callable[..., Any], mesh: Mesh, stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+    def on_device(stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+        return jax.vmap(lambda trial: function(*trial, *shared))(stacked)
+
+    split, whole = PartitionSpec(TRIAL_AXIS), PartitionSpec()
+    # Trials never communicate, so there is nothing for check_vma to check.
+    return jax.shard_map(on_device, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False)(
+        stacked, shared
+    )
+
+
+def _init_and_train_keys(seed: Array) -> PRNGKeyArray:
+    return jax.random.split(jax.random.key(seed))
+
+
+def _init_trial(trial: Trials, buffer: ReplayBuffer) -> Progress:
+    init_key, _ = _init_and_train_keys(trial.seed)
+    return Progress(trial.learner.init(init_key, buffer, trial.inputs), failed_at=jnp.int32(0))
+
+
+def _train_trial(
+    progress: Progress, trial: Trials, buffer: ReplayBuffer, start: Array, stop: Array, length: int
+) -> tuple[Progress, Metrics]:
+    _, train_key = _init_and_train_keys(trial.seed)
+    healthy = progress.failed_at == 0
+
+    def take_step(state: Any, key_and_wanted: tuple[PRNGKeyArray, Array]) -> tuple[Any, Metrics]:
+        key, wanted = key_and_wanted
+        new_state, metrics = trial.learner.step(key, state, buffer, trial.inputs)
+        # Masking keeps the trip count fixed, so a short chunk neither recompiles nor makes a GPU consult the host.
+        return optax.tree.where(wanted & healthy, new_state, state), metrics
+
+    # A step's key depends on its number alone, never on where chunks begin.
+    steps = start + jnp.arange(length, dtype=jnp.int32)
+    keys = jax.vmap(partial(jax.random.fold_in, train_key))(steps)
+    state, history = jax.lax.scan(take_step, progress.state, (keys, steps < stop))
+
+    metrics = {name: values.mean(where=steps < stop) for name, values in history.items()}
+    metrics |= trial.learner.measure(state, buffer, trial.inputs)
+    finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((state, metrics))]).all()
+    return Progress(state, jnp.where(healthy & ~finite, stop, progress.failed_at)), metrics

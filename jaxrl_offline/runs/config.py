@@ -1,0 +1,124 @@
+"""The settings of a run, and how a config file and overrides combine into them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxrl_offline.data.buffer import DataOptions
+from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
+from jaxrl_offline.settings import Count, Seed, TrialCount, parse_settings
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    seeds: TrialCount = 1
+    """How many seeds to train."""
+    first_seed: Seed = 0
+    steps: Count | None = None
+    """Total steps that each trial should reach; by default the learner's own budget."""
+    env: str | None = None
+    """A Gymnasium id, for action bounds and rollouts."""
+    log_every: Count | None = None
+    """Steps in one compiled call and between rows of metrics; by default the learner's own choice."""
+    checkpoint_every: Count = 5000
+    keep_checkpoints: Count = 3
+    rollout_every: Count | None = None
+    rollout_episodes: Count = 10
+
+    @property
+    def seed_values(self) -> list[int]:
+        return list(range(self.first_seed, self.first_seed + self.seeds))
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    learner: Learner
+    data: str
+    data_options: DataOptions
+    settings: RunSettings
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A YAML file's settings under dotted keys."""
+    try:
+        content = yaml.load(path.read_bytes(), _NoRepeatsLoader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: {_yaml_problem(error)}") from None
+    if not isinstance(content, dict):
+        raise InputError(f'{path}: a config is a YAML mapping of settings, such as "seeds: 8".')
+    return _dotted(content)
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` strings, with YAML values, under dotted keys."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not text.strip():
+            raise InputError(f'--set "{assignment}" needs the form KEY=VALUE.')
+        try:
+            overrides |= _dotted({key.strip(): yaml.safe_load(text)})
+        except yaml.YAMLError as error:
+            raise InputError(f'--set "{assignment}": {_yaml_problem(error)}') from None
+    return overrides
+
+
+def resolve_config(values: dict[str, Any]) -> TrainConfig:
+    """Check dotted settings and sort them by what they configure."""
+    learner_values = {
+        key.removeprefix("learner."): value for key, value in values.items() if key.startswith("learner.")
+    }
+    if "name" not in learner_values:
+        raise InputError(f"No learner is named. Pass --learner with one of: {', '.join(LEARNERS)}.")
+    learner = learner_from_config(learner_values)
+
+    def section(cls: type) -> dict[str, Any]:
+        return {field.name: values[field.name] for field in fields(cls) if field.name in values}
+
+    known = ["data", "learner.name", *(f"learner.{field.name}" for field in fields(learner))]
+    known += [field.name for cls in (RunSettings, DataOptions) for field in fields(cls)]
+    for key in values:
+        if key not in known:
+            raise InputError(f'Unknown setting "{key}". {suggest(key, known)}')
+    if not isinstance(values.get("data"), str):
+        raise InputError("No dataset is named. Pass --data with an HDF5 or NPZ file.")
+    return TrainConfig(
+        learner=learner,
+        data=values["data"],
+        data_options=parse_settings(DataOptions, section(DataOptions)),
+        settings=parse_settings(RunSettings, section(RunSettings)),
+    )
+
+
+def _dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            flat["learner.name" if key == "learner" else str(key)] = value
+    return flat
+
+
+def _yaml_problem(error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1} is not valid YAML: {error.problem}."
+    return f"not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text."
+
+
+class _NoRepeatsLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a whole `learner:` block without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f'"{key.value}" is set twice', problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)

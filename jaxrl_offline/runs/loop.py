@@ -1,0 +1,140 @@
+"""The one training loop. Between compiled chunks it logs, rolls out and checkpoints."""
+
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.learners import Learner
+from jaxrl_offline.runs.chunk import Progress, Trials, init_trials, train_chunk
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.metrics import Row
+from jaxrl_offline.runs.placement import Placement
+from jaxrl_offline.runs.signals import deferred_signals
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fit:
+    step: int
+    progress: Progress
+    """On the host."""
+    metrics: list[Row]
+
+
+def with_defaults(settings: RunSettings, learner: Learner) -> RunSettings:
+    return replace(
+        settings, steps=settings.steps or learner.default_steps(), log_every=settings.log_every or learner.chunk_steps
+    )
+
+
+def stack_trials(learner: Learner, seeds: list[int], inputs: Any = None) -> Trials:
+    """One trial per seed. The learner's numeric settings become arrays, so their values are not compiled in."""
+    stacked = jax.tree.map(lambda setting: np.full(len(seeds), setting, np.float32), learner)
+    return Trials(stacked, jax.numpy.asarray(seeds, np.int32), inputs)
+
+
+def fit(
+    learner: Learner,
+    buffer: ReplayBuffer,
+    settings: RunSettings,
+    *,
+    inputs: Any = None,
+    folder: RunFolder | None = None,
+    roll_out: Callable[[Progress], dict[int, Row]] | None = None,
+    show_progress: bool = False,
+) -> Fit:
+    """Train every seed up to `settings.steps`, from the folder's latest checkpoint if it has one.
+
+    The caller holds the folder. `inputs` has a leading trial axis; `roll_out` gives extra metrics by trial.
+    """
+    settings = with_defaults(settings, learner)
+    assert settings.steps and settings.log_every
+    placement = Placement.for_trials(settings.seeds)
+    trials = placement.split(stack_trials(learner, settings.seed_values, inputs))
+    buffer = placement.share(buffer.replace(path=None, options=DataOptions()))
+    step, progress = _starting_point(trials, buffer, placement, folder)
+    history = folder.metrics.rewind(step) if folder else []
+    if step >= settings.steps:
+        logger.info("Already at step %s; nothing to train.", f"{step:,}")
+        return Fit(step, placement.gather(progress), history)
+    logger.info(
+        "%s %s on %s.", f"Resuming from step {step:,}:" if step else "Fitting", learner.name, placement.describe()
+    )
+
+    intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
+    length = min(*intervals, settings.steps)
+    with deferred_signals() as stop_signals, _progress_bar(learner, step, settings.steps, show_progress) as bar:
+        try:
+            finished = False
+            while not finished:
+                start, step = step, min(settings.steps, *((step // every + 1) * every for every in intervals))
+                progress, metrics = train_chunk(
+                    progress, trials, buffer, np.int32(start), np.int32(step), mesh=placement.mesh, length=length
+                )
+                failed_at, metrics = placement.gather((progress.failed_at, metrics))
+                extras = {}
+                if roll_out and settings.rollout_every and step % settings.rollout_every == 0:
+                    extras = roll_out(placement.gather(progress))
+                rows = _metric_rows(step, settings.seed_values, failed_at, metrics, extras)
+                history += rows
+                bar.update(step - start)
+
+                finished = step == settings.steps or bool(stop_signals) or failed_at.all()
+                if folder:
+                    folder.metrics.append(rows)  # First, so that a checkpoint never lacks its rows.
+                    if finished or step % settings.checkpoint_every == 0:
+                        folder.checkpoints.save(step, placement.gather(progress), settings.keep_checkpoints)
+        finally:
+            if folder:
+                folder.checkpoints.finish(settings.keep_checkpoints)
+        if folder and stop_signals:
+            logger.warning("Stopped with a checkpoint at step %s. Repeat the command to resume.", f"{step:,}")
+    return Fit(step, placement.gather(progress), history)
+
+
+def _starting_point(
+    trials: Trials, buffer: ReplayBuffer, placement: Placement, folder: RunFolder | None
+) -> tuple[int, Progress]:
+    if not folder or not (steps := folder.checkpoints.steps()):
+        return 0, init_trials(trials, buffer, mesh=placement.mesh)
+    template = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct((placement.trials, *leaf.shape[1:]), leaf.dtype),
+        init_trials.eval_shape(trials, buffer, mesh=placement.mesh),
+    )
+    return steps[-1], placement.split(folder.checkpoints.load(steps[-1], template))
+
+
+def _metric_rows(
+    step: int, seeds: list[int], failed_at: np.ndarray, metrics: dict[str, np.ndarray], extras: dict[int, Row]
+) -> list[Row]:
+    """A row for each trial that ran in this chunk. A failed trial's last row says so."""
+    rows = []
+    for trial, seed in enumerate(seeds):
+        row: Row = {"step": step, "trial": trial, "seed": seed}
+        if failed_at[trial] == step:
+            logger.warning("Seed %d (trial %d) turned non-finite by step %s and is stopped.", seed, trial, f"{step:,}")
+            row["status"] = "failed"
+        elif failed_at[trial]:
+            continue
+        rows.append(row | {name: float(values[trial]) for name, values in metrics.items()} | extras.get(trial, {}))
+    return rows
+
+
+def _progress_bar(learner: Learner, start: int, total: int, show: bool) -> tqdm:
+    return tqdm(
+        desc=learner.name,
+        initial=start,
+        total=total,
+        unit="step",
+        disable=not show,
+        mininterval=0.2 if sys.stderr.isatty() else 10,  # A job's log file should not fill with redraws.
+    )

@@ -1,0 +1,93 @@
+"""`run.json`: what a run folder says about itself."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Self
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.episodes import time_limit
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import space_from_description
+from jaxrl_offline.data.summary import fingerprint
+from jaxrl_offline.learners import Learner, learner_config
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.settings import settings_of
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("jaxrl-offline", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    path: str | None
+    options: DataOptions
+    fingerprint: str
+    observation_size: int
+    action_space: dict[str, Any]
+    time_limit: int | None
+
+    @classmethod
+    def of(cls, buffer: ReplayBuffer) -> Self:
+        return cls(
+            path=buffer.path,
+            options=buffer.options,
+            fingerprint=fingerprint(buffer),
+            observation_size=buffer.observation_size,
+            action_space=buffer.action_space.describe(),
+            time_limit=time_limit(buffer),
+        )
+
+    def placeholder_buffer(self) -> ReplayBuffer:
+        """One row of zeros with the log's shapes, from which a learner can lay out its state without the log."""
+        space = space_from_description(self.action_space)
+        observations, rewards = np.zeros((1, self.observation_size), np.float32), np.zeros(1, np.float32)
+        return ReplayBuffer(
+            observations=observations,
+            actions=np.zeros(1, np.int32) if space.kind == "discrete" else np.zeros((1, space.size), np.float32),
+            rewards=rewards,
+            next_observations=observations,
+            terminated=np.ones(1, bool),
+            has_target=np.ones(1, bool),
+            episode_bounds=np.arange(2, dtype=np.int32),
+            scaling=Scaling.fit(observations, rewards, space),
+        )
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    format_version: int
+    learner: dict[str, Any]
+    settings: RunSettings
+    data: DataRecord
+    versions: dict[str, str]
+    target: dict[str, Any] | None
+    """In an evaluation's folder, what is being evaluated."""
+
+    @classmethod
+    def of(
+        cls, learner: Learner, buffer: ReplayBuffer, settings: RunSettings, target: dict[str, Any] | None = None
+    ) -> Self:
+        versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+        return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target)
+
+    def conflict_with(self, wanted: "RunRecord") -> str | None:
+        """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
+        ours, theirs = self._identity(), wanted._identity()
+        if ours["learner.name"] == theirs["learner.name"] and self.data.fingerprint != wanted.data.fingerprint:
+            return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
+        for key, value in ours.items():
+            if theirs.get(key) != value:
+                return f"another config: {key} is {value} there, and {theirs.get(key)} here"
+        return None
+
+    def _identity(self) -> dict[str, Any]:
+        settings = settings_of(self.settings)
+        return (
+            {f"learner.{name}": value for name, value in self.learner.items()}
+            | {name: settings[name] for name in ("seeds", "first_seed", "env")}
+            | {"the action space": self.data.action_space}
+            | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
+        )

@@ -1,0 +1,102 @@
+"""A trained run: a stack of trials at one step, from which any trial's policy can be taken."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import Learner, learner_from_config
+from jaxrl_offline.policies import Policy
+from jaxrl_offline.runs.chunk import Progress
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.metrics import Row
+from jaxrl_offline.runs.record import RunRecord
+
+
+@dataclass(frozen=True)
+class Trial:
+    trial: int
+    seed: int | None
+    settings: dict[str, Any]
+    """The learner's name and settings."""
+    status: str
+    """`ok`, or `failed` if the trial turned non-finite."""
+    failed_at: int | None = None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    learner: Learner
+    record: RunRecord
+    step: int
+    progress: Progress
+    metrics: list[Row]
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"Run({self.learner.name}, {len(self.trials)} trials, step {self.step}, path {self.path})"
+
+    @property
+    def trials(self) -> list[Trial]:
+        failures = self.progress.failed_at.tolist()
+        return [
+            Trial(trial, seed, self.record.learner, "failed" if failed_at else "ok", failed_at or None)
+            for trial, (seed, failed_at) in enumerate(zip(self.record.settings.seed_values, failures, strict=True))
+        ]
+
+    def state(self, trial: int | None = None) -> Any:
+        """One trial's learner state. `trial` may be left out when the run has only one."""
+        count = self.record.settings.seeds
+        if trial is None and count == 1:
+            trial = 0
+        if trial is None or not 0 <= trial < count:
+            raise InputError(f"{self.path or 'The run'} has {count} trial(s). Name one, from 0 to {count - 1}.")
+        if failed_at := self.progress.failed_at[trial]:
+            raise InputError(
+                f"Trial {trial} (seed {self.trials[trial].seed}) turned non-finite by step {failed_at}, "
+                "so it has no policy. Choose another trial or an earlier step."
+            )
+        return jax.tree.map(lambda array: jnp.asarray(array[trial]), self.progress.state)
+
+    def policy(self, trial: int | None = None) -> Policy:
+        return self.learner.policy(self.state(trial))
+
+    def healthy_policies(self) -> dict[int, Policy]:
+        return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status == "ok"}
+
+
+def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
+    """Every trial to report on, and the policies of the healthy ones. A lone policy counts as one trial."""
+    if isinstance(subject, Policy):
+        return [Trial(0, None, {}, "ok")], {0: subject}
+    if not isinstance(subject, Run):
+        raise InputError(f"Expected a Run or a Policy, not {type(subject).__name__}. Open a folder with restore().")
+    if not (policies := subject.healthy_policies()):
+        raise InputError(f"{subject.path or 'The run'}: every trial turned non-finite, so there is no policy.")
+    return subject.trials, policies
+
+
+def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
+    """Open a run's latest checkpoint, or the one at `step`. Needs neither the dataset nor the original devices."""
+    folder = RunFolder(path)
+    record = folder.read_record()
+    if record.target is not None:
+        raise InputError(f"{folder.path} holds an evaluation, which has no policy. Give the training run's folder.")
+    steps = folder.checkpoints.steps()
+    if not steps:
+        raise InputError(f"{folder.path} has no checkpoint yet. Repeat its train command.")
+    if step is not None and step not in steps:
+        raise InputError(f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}.")
+    step = step or steps[-1]
+
+    learner = learner_from_config(record.learner)
+    buffer = record.data.placeholder_buffer()
+    template = jax.eval_shape(
+        jax.vmap(lambda seed: Progress(learner.init(jax.random.key(seed), buffer, None), failed_at=seed)),
+        jax.ShapeDtypeStruct((record.settings.seeds,), jnp.int32),
+    )
+    return Run(learner, record, step, folder.checkpoints.load(step, template), folder.metrics.read(step), folder.path)

@@ -1,0 +1,60 @@
+"""`train`: from a learner and a log to a run."""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.loading import as_buffer
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import LEARNERS, Learner
+from jaxrl_offline.runs.chunk import Progress
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.loop import fit, with_defaults
+from jaxrl_offline.runs.metrics import Row
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.rollouts import rollout
+from jaxrl_offline.runs.run import Run
+from jaxrl_offline.settings import parse_settings, validated
+
+
+def train(
+    learner: Learner,
+    data: ReplayBuffer | str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train one trial per seed. If `out` already holds this run, resume or extend it.
+
+    `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `env`. Without `out`, nothing is saved.
+    """
+    if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
+        raise InputError("train needs an instance of a learner in jaxrl_offline.LEARNERS, such as BCQ().")
+    learner = validated(learner, prefix="learner.")
+    run_settings = with_defaults(parse_settings(RunSettings, settings), learner)
+    buffer = as_buffer(data)
+    learner.check(buffer)
+    if run_settings.env:
+        from jaxrl_offline.envs.spaces import adopt_spaces
+
+        buffer = adopt_spaces(buffer, run_settings.env)
+    elif run_settings.rollout_every:
+        raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
+    record = RunRecord.of(learner, buffer, run_settings)
+
+    def roll_out(current: Progress) -> dict[int, Row]:
+        if current.failed_at.all():
+            return {}
+        result = rollout(Run(learner, record, 0, current, []), episodes=run_settings.rollout_episodes)
+        return {
+            trial.trial: {"mean_return": trial.mean_return, "mean_discounted_return": trial.mean_discounted_return}
+            for trial in result.trials
+        }
+
+    folder = None if out is None else RunFolder(out)
+    with folder.writing(record) if folder else nullcontext():
+        result = fit(learner, buffer, run_settings, folder=folder, roll_out=roll_out, show_progress=progress)
+    return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)

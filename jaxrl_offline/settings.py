@@ -1,0 +1,64 @@
+"""Setting types with their ranges, and validation of the dataclasses that declare them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from flax import struct
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from jaxrl_offline.errors import InputError, suggest
+
+T = TypeVar("T")
+
+
+def _reject_bool(value: Any) -> Any:
+    # YAML reads "yes" and "on" as True, which would otherwise pass as 1.
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    return value
+
+
+_number = BeforeValidator(_reject_bool)
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _number]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
+Fraction = Annotated[float, Field(ge=0, le=1), _number]
+Rate = Annotated[float, Field(gt=0, le=1), _number]
+Count = Annotated[int, Field(ge=1, le=10**9), _number]
+Size = Annotated[int, Field(ge=1, le=65_536), _number]
+Seed = Annotated[int, Field(ge=0, le=10**9), _number]
+TrialCount = Annotated[int, Field(ge=1, le=4096), _number]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]
+
+
+def static(default: T) -> T:
+    """Declare a setting that changes shapes or control flow, so that it is compiled in and not traced."""
+    return struct.field(pytree_node=False, default=default)
+
+
+def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Build the dataclass `cls`, refusing unknown names and values out of range."""
+    known = [prefix + field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    for name in values:
+        if f"{prefix}{name}" not in known:
+            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(f"{prefix}{name}", known)}')
+    try:
+        return TypeAdapter(cls).validate_python(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        cause = "input should be a list, such as [64,64]" if first["type"] == "tuple_type" else first["msg"]
+        cause = cause.removeprefix("Value error, ")
+        raise InputError(f'Setting "{prefix}{name}" is {values.get(name)!r}: {cause[0].lower()}{cause[1:]}.') from None
+
+
+def settings_of(instance: Any) -> dict[str, Any]:
+    """A dataclass's settings as plain values that survive a trip through JSON."""
+    values = {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def validated(instance: T, prefix: str = "") -> T:
+    """Check a dataclass that was built in Python. Its constructor cannot: JAX also calls that with tracers."""
+    return parse_settings(type(instance), settings_of(instance), prefix)
