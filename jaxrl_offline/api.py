@@ -6,6 +6,8 @@ from jaxrl_offline.data.loading import load_dataset
 from jaxrl_offline.data.summary import inspect
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import BCQ, FQI, LEARNERS, DiscreteBCQ, Learner
+from jaxrl_offline.learners.fqe import FQE
+from jaxrl_offline.ope.evaluation import evaluate
 from jaxrl_offline.policies import DiscretePolicy, Policy
 from jaxrl_offline.runs.rollouts import rollout
 from jaxrl_offline.runs.run import Run, restore
@@ -13,6 +15,7 @@ from jaxrl_offline.runs.training import train
 
 __all__ = [
     "BCQ",
+    "FQE",
     "FQI",
     "LEARNERS",
     "DiscreteBCQ",
@@ -22,6 +25,7 @@ __all__ = [
     "Policy",
     "ReplayBuffer",
     "Run",
+    "evaluate",
     "from_arrays",
     "inspect",
     "load_dataset",

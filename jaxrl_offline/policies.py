@@ -8,6 +8,8 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_offline.errors import InputError
+
 
 class Policy(struct.PyTreeNode):
     """A pytree that turns raw observations into actions in the user's units.
@@ -16,7 +18,7 @@ class Policy(struct.PyTreeNode):
     """
 
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} does not define act, so it cannot decide from one observation alone.")
 
     def start(self, observation: ArrayLike) -> Any:
         """The memory at an episode's first observation."""

@@ -73,6 +73,7 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
 def _read_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
         keys = keys_by_role(file)
+        assert file.zip
         sizes = {member.filename.removesuffix(".npy"): member.file_size for member in file.zip.infolist()}
         _check_fits_memory(sum(sizes[key] for key in keys.values()))
         arrays = {}

@@ -21,9 +21,10 @@ def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
 
 def step_limit(env_id: str) -> int:
     with make_env(env_id) as env:
-        if not env.spec or not env.spec.max_episode_steps:
-            raise InputError(f"{env_id} has no time limit, so an episode might never end. Pass a finite --horizon.")
-        return env.spec.max_episode_steps
+        spec = env.spec
+    if not spec or not spec.max_episode_steps:
+        raise InputError(f"{env_id} has no time limit, so an episode might never end. Pass a finite --horizon.")
+    return spec.max_episode_steps
 
 
 def adopt_spaces(buffer: ReplayBuffer, env_id: str) -> ReplayBuffer:

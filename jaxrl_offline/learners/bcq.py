@@ -31,7 +31,7 @@ def perturb(network: Network, observations: Array, actions: Array, max_perturbat
     return jnp.clip(actions + max_perturbation * jnp.tanh(network(observations, actions)), -1, 1)
 
 
-def twin_values(critics: Critics, observations: Array, actions: Array) -> Float[Array, "critics *batch"]:
+def twin_values(critics: Critics, observations: Array, actions: Array) -> Float[Array, "critics ..."]:
     return jnp.stack([critic(observations, actions)[..., 0] for critic in critics])
 
 

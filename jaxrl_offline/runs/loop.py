@@ -1,14 +1,12 @@
 """The one training loop. Between compiled chunks it logs, rolls out and checkpoints."""
 
 import logging
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
 from jaxrl_offline.learners import Learner
@@ -17,6 +15,7 @@ from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.placement import Placement
+from jaxrl_offline.runs.progress_bar import progress_bar
 from jaxrl_offline.runs.signals import deferred_signals
 
 logger = logging.getLogger(__name__)
@@ -72,7 +71,8 @@ def fit(
 
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
-    with deferred_signals() as stop_signals, _progress_bar(learner, step, settings.steps, show_progress) as bar:
+    bar = progress_bar(show_progress, desc=learner.name, initial=step, total=settings.steps, unit="step")
+    with deferred_signals() as stop_signals, bar:
         try:
             finished = False
             while not finished:
@@ -127,14 +127,3 @@ def _metric_rows(
             continue
         rows.append(row | {name: float(values[trial]) for name, values in metrics.items()} | extras.get(trial, {}))
     return rows
-
-
-def _progress_bar(learner: Learner, start: int, total: int, show: bool) -> tqdm:
-    return tqdm(
-        desc=learner.name,
-        initial=start,
-        total=total,
-        unit="step",
-        disable=not show,
-        mininterval=0.2 if sys.stderr.isatty() else 10,  # A job's log file should not fill with redraws.
-    )

@@ -1,6 +1,7 @@
 """`rollout`: what a run's policies earn in a simulator."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def rollout(
     *,
     episodes: int = 20,
     gamma: float | None = None,
-    horizon: int | None = None,
+    horizon: float | None = None,
     seed: int = 0,
 ) -> Rollout:
     """Play every healthy trial on the same episodes, which are reset with `seed`, `seed + 1` and so on.
@@ -66,7 +67,7 @@ def rollout(
     horizon = objective.horizon or step_limit(env)
 
     returns, discounted = simulate(list(policies.values()), env, range(seed, seed + episodes), objective.gamma, horizon)
-    results = {
+    results: dict[int, dict[str, Any]] = {
         trial: {
             "mean_return": float(returns[row].mean()),
             "mean_discounted_return": float(discounted[row].mean()),

@@ -1,0 +1,3 @@
+from jaxrl_offline.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""Options that several commands share, and printing a result."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from jaxrl_offline.errors import InputError
+
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.", show_default=False)]
+Step = Annotated[int | None, Option(help="Use the checkpoint at this step, not the latest.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
+Gamma = Annotated[float | None, Option(help="The discount. Default: the one that the run was trained with.")]
+Horizon = Annotated[
+    str | None, Option(metavar="N|inf", help="Steps that a return covers. Default: the log's time limit, if any.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any setting, such as learner.batch_size=64. Repeatable."),
+]
+
+_READING = "Reading the data"
+Actions = Annotated[
+    Literal["discrete", "continuous"] | None,
+    Option(help="The kind of action, where the file does not show it.", rich_help_panel=_READING),
+]
+EpisodeEnd = Annotated[
+    Literal["terminal", "timeout"] | None,
+    Option(help="What an episode's end is when not flagged as terminated. Default: timeout.", rich_help_panel=_READING),
+]
+TimeLimit = Annotated[
+    int | None, Option(help="Cut episodes at this length, if time-outs are not marked.", rich_help_panel=_READING)
+]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that the user passed."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def parse_horizon(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if text.lower() == "inf":
+        return math.inf
+    if not text.isdecimal():
+        raise InputError(f'--horizon is "{text}". Give a whole number of steps, or inf.')
+    return int(text)
+
+
+def show(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
+    from jaxrl_offline.runs.metrics import strict_json
+
+    content = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result
+    print(strict_json(content, indent=2) if as_json else as_text(result))

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+from typer import Option
+
+from jaxrl_offline.cli.options import Gamma, Horizon, Json, RunPath, Step, parse_horizon, show
+
+
+def rollout(
+    run: RunPath,
+    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id. Default: the run's.")] = None,
+    episodes: Annotated[int, Option(help="Episodes for each seed.")] = 20,
+    gamma: Gamma = None,
+    horizon: Horizon = None,
+    seed: Annotated[int, Option(help="Episodes are reset with this number and those after it.")] = 0,
+    step: Step = None,
+    as_json: Json = False,
+) -> None:
+    """Play a run's policies in a simulator."""
+    from jaxrl_offline.report.values import rollout_text
+    from jaxrl_offline.runs import rollouts
+    from jaxrl_offline.runs.run import restore
+
+    steps = parse_horizon(horizon)
+    result = rollouts.rollout(restore(run, step), env, episodes=episodes, gamma=gamma, horizon=steps, seed=seed)
+    show(result, rollout_text, as_json)

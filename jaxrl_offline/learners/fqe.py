@@ -1,0 +1,140 @@
+"""Fitted Q evaluation: the value of a fixed policy, from the log alone."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import check_bellman_targets
+from jaxrl_offline.data.spaces import Discrete, HostOrDevice
+from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
+from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.settings import Count, Positive, Rate, Size, Widths, static
+
+TIME_FEATURES = 2
+FINAL_RATE_SHARE = 0.01
+
+
+class FQEInputs(struct.PyTreeNode):
+    """The policy's actions over the log, encoded like the logged ones; probabilities if they are discrete."""
+
+    next_actions: HostOrDevice
+    """By row."""
+    first_actions: HostOrDevice
+    """By episode, then by draw."""
+    extremes: RewardExtremes
+    value_offset: Array
+    value_scale: Array
+    """With `value_offset`, brings values to about unit size, where the network learns best."""
+
+
+class FQEState(struct.PyTreeNode):
+    q: Trainable[Network]
+    target_q: Network
+
+
+class FQE(Learner):
+    """Fitted Q evaluation (Le, Voloshin and Yue, 2019), with a squared loss so that it estimates a mean."""
+
+    name: ClassVar[str] = "fqe"
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    chunk_steps: ClassVar[int] = 500
+
+    horizon: Count | None = static(None)
+    """None is infinite."""
+    learning_rate: Positive = 3e-3
+    target_rate: Rate = 0.02
+    decay_steps: Count | None = static(None)
+    """Steps over which the learning rate falls, and the default budget. `evaluate` fills it in."""
+    hidden: Widths = static((64, 64, 64))
+    batch_size: Size = static(256)
+
+    def default_steps(self) -> int:
+        assert self.decay_steps
+        return self.decay_steps
+
+    def check(self, buffer: ReplayBuffer) -> None:
+        check_bellman_targets(buffer, self.gamma, self.horizon)
+
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: FQEInputs) -> FQEState:
+        features = buffer.observation_size + (TIME_FEATURES if self.horizon else 0)
+        size = buffer.action_space.size
+        inputs_size, outputs = (features, size) if isinstance(buffer.action_space, Discrete) else (features + size, 1)
+        # Accelerators round products by default, and bootstrapping would multiply that error by the horizon.
+        q = Network.create(key, inputs_size, self.hidden, outputs, precision="highest")
+        return FQEState(Trainable.create(q), target_q=q)
+
+    def step(
+        self, key: PRNGKeyArray, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs
+    ) -> tuple[FQEState, Metrics]:
+        row_key, time_key = jax.random.split(key)
+        rows = buffer.sample_rows(row_key, self.batch_size)
+        batch = buffer.batch(rows)
+        steps_left = self._sample_steps_left(time_key)
+        batch = batch.replace(has_target=batch.has_target | (steps_left == 1))
+
+        next_values = self.q_values(
+            state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[rows], steps_left - 1
+        )
+        next_values = jnp.clip(next_values, *inputs.extremes.return_range(self.gamma, steps_left - 1))
+        targets = batch.backup(self.gamma, next_values)
+
+        def loss(q: Network) -> tuple[Array, Metrics]:
+            q_values = self.q_values(q, buffer, inputs, batch.observations, batch.actions, steps_left)
+            error = batch.mean_over_targets(((q_values - targets) / inputs.value_scale) ** 2)
+            return error, {"critic_loss": error}
+
+        decay = optax.cosine_decay_schedule(1.0, self.default_steps(), alpha=FINAL_RATE_SHARE)(state.q.updates_done)
+        q, metrics = state.q.minimize(loss, self.learning_rate * decay)
+        return FQEState(q, optax.incremental_update(q.model, state.target_q, self.target_rate)), metrics
+
+    def measure(self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs) -> Metrics:
+        """The estimate: the mean value of the episodes' first states, in the rewards' units."""
+
+        def first_value(row_and_actions: tuple[Array, Array]) -> Array:
+            row, actions = row_and_actions
+            observations = jnp.tile(buffer.scaling.standardize(buffer.observations[row]), (len(actions), 1))
+            return self.q_values(state.target_q, buffer, inputs, observations, actions, self.full_horizon).mean()
+
+        values = jax.lax.map(first_value, (buffer.first_rows, inputs.first_actions), batch_size=4096)
+        values = jnp.clip(values, *inputs.extremes.return_range(self.gamma, self.full_horizon))
+        return {"estimate": values.mean() * buffer.scaling.reward_unit}
+
+    @property
+    def full_horizon(self) -> float:
+        return self.horizon or math.inf
+
+    def q_values(
+        self,
+        q: Network,
+        buffer: ReplayBuffer,
+        inputs: FQEInputs,
+        observations: Float[Array, "batch features"],
+        actions: Float[ArrayLike, "batch action"],
+        steps_left: ArrayLike,
+    ) -> Float[Array, " batch"]:
+        """Unclipped values in the networks' reward units."""
+        features, share_left = [observations], jnp.ones(len(observations))
+        if self.horizon:
+            steps_left = share_left * steps_left
+            share_left = discounted_steps(self.gamma, steps_left) / discounted_steps(self.gamma, self.horizon)
+            log_share = jnp.log1p(steps_left) / math.log1p(self.horizon)
+            features.append(2 * jnp.stack([share_left, log_share], axis=-1) - 1)
+        if isinstance(buffer.action_space, Discrete):
+            outputs = (q(*features) * actions).sum(axis=-1)
+        else:
+            outputs = q(*features, jnp.asarray(actions))[:, 0]
+        return inputs.value_offset * share_left + inputs.value_scale * outputs
+
+    def _sample_steps_left(self, key: PRNGKeyArray) -> Float[Array, " batch"]:
+        # Dynamics do not depend on the time, so any transition can teach any step, not only the one it was logged at.
+        if self.horizon:
+            return jax.random.randint(key, (self.batch_size,), 1, self.horizon + 1).astype(jnp.float32)
+        return jnp.full(self.batch_size, jnp.inf)

@@ -1,0 +1,87 @@
+"""What FQE needs before it starts: a budget that follows the horizon, and each trial's inputs."""
+
+import math
+
+import jax
+import numpy as np
+import psutil
+from scipy.signal import lfilter
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import time_steps
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners.fqe import FQE, FQEInputs
+from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
+from jaxrl_offline.ope.target import encoded_actions
+from jaxrl_offline.policies import Policy
+
+MIN_STEPS = 10_000
+MAX_DEFAULT_STEPS = 2_000_000
+BACKUPS_PER_HORIZON = 6
+FIRST_STATE_DRAWS = 4096
+
+
+def effective_horizon(fqe: FQE, buffer: ReplayBuffer) -> float:
+    """About how many steps a reward must be carried back."""
+    steps = float(discounted_steps(fqe.gamma, fqe.full_horizon))
+    if buffer.terminated[buffer.last_rows[:-1]].all() and buffer.terminated.any():
+        # A better policy may last longer than any logged episode, but the log says little about going far beyond.
+        return min(steps, 2.0 * buffer.episode_lengths.max())
+    return steps if math.isfinite(steps) else max(buffer.episode_lengths.max(), 2 / buffer.terminated.mean())
+
+
+def default_budget(fqe: FQE, buffer: ReplayBuffer) -> int:
+    """The target network carries values back one step in about 1 / `target_rate` updates."""
+    horizon = effective_horizon(fqe, buffer)
+    steps = max(MIN_STEPS, 1000 * math.ceil(BACKUPS_PER_HORIZON * horizon / fqe.target_rate / 1000))
+    if steps > MAX_DEFAULT_STEPS:
+        raise InputError(
+            f"An effective horizon of {horizon:,.0f} steps needs {steps:,} FQE updates; the default budget stops at "
+            f"{MAX_DEFAULT_STEPS:,}. Lower --gamma or --horizon, or pass --set steps={steps}."
+        )
+    return steps
+
+
+def check_inputs_fit_memory(buffer: ReplayBuffer, trials: int) -> None:
+    size, limit = 4 * trials * buffer.steps * buffer.action_space.size, psutil.virtual_memory().total // 8
+    if size > limit:
+        raise InputError(
+            f"The actions of {trials} policies over {buffer.steps:,} rows take {size / 1e9:,.1f} GB; the limit is an "
+            f"eighth of this machine's memory, {limit / 1e9:,.1f} GB. Evaluate fewer policies or rows at a time."
+        )
+
+
+def fqe_inputs(fqe: FQE, policy: Policy, buffer: ReplayBuffer, seed: int) -> FQEInputs:
+    """One trial's inputs, on the host. The policy is called here, once, and never during fitting."""
+    next_key, first_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31))
+    draws = min(32, -(-FIRST_STATE_DRAWS // buffer.episodes))
+    first_observations = np.repeat(buffer.observations[buffer.first_rows], draws, axis=0)
+    next_actions = np.asarray(encoded_actions(policy, buffer.action_space, buffer.next_observations, next_key))
+    first_actions = np.asarray(encoded_actions(policy, buffer.action_space, first_observations, first_key))
+    for actions in (next_actions, first_actions):
+        if not np.isfinite(actions).all():
+            raise InputError(f"The policy gives non-finite output on observations of {buffer.path or 'the data'}.")
+        if isinstance(buffer.action_space, Discrete) and (actions.min() < 0 or actions.sum(axis=1).max() > 1.001):
+            raise InputError("The policy's probabilities must be at least 0 and sum to 1.")
+
+    returns = _logged_returns_to_go(fqe, buffer) / buffer.scaling.reward_unit
+    return FQEInputs(
+        next_actions=next_actions,
+        first_actions=first_actions.reshape(buffer.episodes, draws, -1),
+        extremes=RewardExtremes.of(buffer),
+        value_offset=jax.numpy.float32(returns.mean()),
+        value_scale=jax.numpy.float32(max(returns.std(), 1)),
+    )
+
+
+def _logged_returns_to_go(fqe: FQE, buffer: ReplayBuffer) -> np.ndarray:
+    """Rough values of the logging policy, which only set the network's units."""
+    # One geometric discount stands in for gamma and the horizon together.
+    gamma = 1 - 1 / float(discounted_steps(fqe.gamma, fqe.full_horizon))
+    through_the_log = np.append(lfilter([1], [1, -gamma], buffer.rewards[::-1].astype(np.float64))[::-1], 0)
+    after_a_time_out = buffer.rewards.mean(dtype=np.float64) / (1 - gamma * (1 - buffer.terminated.mean()))
+    tails = np.where(buffer.terminated[buffer.last_rows], 0, after_a_time_out)
+    corrections = np.repeat(tails - through_the_log[buffer.last_rows + 1], buffer.episode_lengths)
+    rows_left = np.repeat(buffer.episode_lengths, buffer.episode_lengths) - time_steps(buffer)
+    return through_the_log[:-1] + gamma**rows_left * corrections

@@ -1,0 +1,28 @@
+"""Where a run stands after `train`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jaxrl_offline.report.tables import table
+from jaxrl_offline.runs.run import Run
+
+_NOT_METRICS = ("step", "trial", "seed", "status")
+
+
+def training_summary(run: Run) -> dict[str, Any]:
+    latest = {row["trial"]: {k: v for k, v in row.items() if k not in _NOT_METRICS} for row in run.metrics}
+    trials = [asdict(trial) | {"metrics": latest.get(trial.trial, {})} for trial in run.trials]
+    return {"run": str(run.path), "learner": run.learner.name, "step": run.step, "trials": trials}
+
+
+def training_text(summary: dict[str, Any]) -> str:
+    trials = summary["trials"]
+    names = list(dict.fromkeys(name for trial in trials for name in trial["metrics"]))
+    rows = [[trial["trial"], trial["seed"], trial["status"], *map(trial["metrics"].get, names)] for trial in trials]
+    return "\n\n".join(
+        [
+            "{run}: {learner} at step {step:,}".format(**summary),
+            table(["trial", "seed", "status", *names], rows),
+            "A learner's own Q values are optimistic. Use evaluate or rollout to learn what a policy is worth.",
+        ]
+    )
