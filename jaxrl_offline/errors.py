@@ -11,5 +11,7 @@ class InputError(ValueError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name, or all of them when none is near."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    nearest = [full for full in names if full.endswith(f".{name}")] or difflib.get_close_matches(
+        name.lower(), names, n=1
+    )
     return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(names)}."

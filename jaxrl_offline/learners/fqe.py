@@ -79,12 +79,7 @@ class FQE(Learner):
         batch = buffer.batch(rows)
         steps_left = self._sample_steps_left(time_key)
         batch = batch.replace(has_target=batch.has_target | (steps_left == 1))
-
-        next_values = self.q_values(
-            state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[rows], steps_left - 1
-        )
-        next_values = jnp.clip(next_values, *inputs.extremes.return_range(self.gamma, steps_left - 1))
-        targets = batch.backup(self.gamma, next_values)
+        targets = self.targets(state, buffer, inputs, rows, steps_left)
 
         def loss(q: Network) -> tuple[Array, Metrics]:
             q_values = self.q_values(q, buffer, inputs, batch.observations, batch.actions, steps_left)
@@ -111,13 +106,25 @@ class FQE(Learner):
     def full_horizon(self) -> float:
         return self.horizon or math.inf
 
+    def targets(
+        self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, rows: Array, steps_left: Array
+    ) -> Float[Array, " batch"]:
+        """Bellman targets, held within the possible range of returns."""
+        batch = buffer.batch(rows)
+        next_values = self.q_values(
+            state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[rows], steps_left - 1
+        )
+        return batch.backup(
+            self.gamma, jnp.clip(next_values, *inputs.extremes.return_range(self.gamma, steps_left - 1))
+        )
+
     def q_values(
         self,
         q: Network,
         buffer: ReplayBuffer,
         inputs: FQEInputs,
         observations: Float[Array, "batch features"],
-        actions: Float[ArrayLike, "batch action"],
+        actions: Float[Array, "batch action"],
         steps_left: ArrayLike,
     ) -> Float[Array, " batch"]:
         """Unclipped values in the networks' reward units."""
@@ -130,7 +137,7 @@ class FQE(Learner):
         if isinstance(buffer.action_space, Discrete):
             outputs = (q(*features) * actions).sum(axis=-1)
         else:
-            outputs = q(*features, jnp.asarray(actions))[:, 0]
+            outputs = q(*features, actions)[:, 0]
         return inputs.value_offset * share_left + inputs.value_scale * outputs
 
     def _sample_steps_left(self, key: PRNGKeyArray) -> Float[Array, " batch"]:

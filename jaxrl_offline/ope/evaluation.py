@@ -16,6 +16,7 @@ from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.loop import with_defaults
 from jaxrl_offline.runs.objective import resolve_objective
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, trials_and_policies
@@ -37,7 +38,7 @@ def evaluate(
     steps: int | None = None,
     seed: int = 0,
     checkpoint_every: int = RunSettings.checkpoint_every,
-    keep_checkpoints: int = RunSettings.keep_checkpoints,
+    keep_checkpoints: int | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Evaluation:
@@ -57,7 +58,8 @@ def evaluate(
     target = {"signal": signal, "trials": list(policies), "policy": estimator.policy_fingerprint()}
 
     folder = None if out is None else RunFolder(out)
-    with folder.writing(RunRecord.of(estimator.fqe, buffer, estimator.settings, target)) if folder else nullcontext():
+    record = RunRecord.of(estimator.fqe, buffer, with_defaults(estimator.settings, estimator.fqe, folder), target)
+    with folder.writing(record) if folder else nullcontext():
         estimates = dict(zip(policies, estimator.estimate(folder, progress), strict=True))
         failed = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
         rows = [EvaluatedTrial(**asdict(row), estimates={"fqe": estimates.get(row.trial, failed)}) for row in trials]

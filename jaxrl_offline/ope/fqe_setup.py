@@ -26,8 +26,8 @@ def effective_horizon(fqe: FQE, buffer: ReplayBuffer) -> float:
     """About how many steps a reward must be carried back."""
     steps = float(discounted_steps(fqe.gamma, fqe.full_horizon))
     if buffer.terminated[buffer.last_rows[:-1]].all() and buffer.terminated.any():
-        # A better policy may last longer than any logged episode, but the log says little about going far beyond.
-        return min(steps, 2.0 * buffer.episode_lengths.max())
+        # A better policy may outlast every logged episode. The budget's margin and the settling check cover that.
+        return min(steps, float(buffer.episode_lengths.max()))
     return steps if math.isfinite(steps) else max(buffer.episode_lengths.max(), 2 / buffer.terminated.mean())
 
 

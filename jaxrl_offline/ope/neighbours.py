@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.spaces import Box, Discrete
+from jaxrl_offline.data.spaces import Discrete
 
 MAX_INDEXED = 100_000
 MIN_NEIGHBOURS = 100
@@ -40,7 +40,8 @@ class Neighbours:
             actions: np.ndarray = np.searchsorted(space.labels, buffer.actions.reshape(-1, 1)).astype(np.float32)
         else:
             actions = np.asarray(space.encode(buffer.actions))
-        self._range = Box(actions.min(axis=0), actions.max(axis=0))
+        self._low, self._high = actions.min(axis=0), actions.max(axis=0)
+        self._radius = (self._high - self._low) / 2
 
         # Adding 0 turns -0.0 into 0.0, so that equal pairs have equal bytes.
         pairs = np.column_stack([buffer.observations, actions]) + np.float32(0)
@@ -66,11 +67,11 @@ class Neighbours:
         gaps = np.where(np.isfinite(distances), self._action_gaps(actions, pairs), np.inf)
         absent = gaps.min(axis=1) > self._tolerance
         if self._discrete:
-            never = (actions[:, 0] > self._range.high) | (absent & visited_often & self._complete)
+            never = (actions[:, 0] > self._high) | (absent & visited_often & self._complete)
             unlikeness = np.where(gaps > 0, np.inf, distances)
         else:
-            slack = RANGE_SLACK * (self._range.high - self._range.low) / 2 + 1e-5
-            never = ((actions < self._range.low - slack) | (actions > self._range.high + slack)).any(axis=1)
+            slack = RANGE_SLACK * self._radius + 1e-5
+            never = ((actions < self._low - slack) | (actions > self._high + slack)).any(axis=1)
             unlikeness = np.hypot(distances, gaps)
         # Drawn among the few best, or every walk through a place would repeat one logged outcome.
         best = (unlikeness / rng.uniform(0.5, 1, unlikeness.shape)).argmin(axis=1)
@@ -90,8 +91,8 @@ class Neighbours:
         return distances[positions], pairs[positions], visited_often[positions]
 
     def _action_gaps(self, actions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        differences = self._range.encode(self._actions[pairs]) - self._range.encode(actions)[:, None]
-        return np.sqrt(np.square(np.asarray(differences)).mean(axis=-1))
+        differences = (self._actions[pairs] - actions[:, None]) / np.where(self._radius > 0, self._radius, 1)
+        return np.sqrt(np.square(differences).mean(axis=-1))
 
     def _usual_action_gap(self, observations: np.ndarray) -> float:
         """How far the logging policy's own actions can be from their neighbours', for the first indexed pairs."""

@@ -1,12 +1,13 @@
 """Reasons not to believe an FQE estimate. Each check returns its reason, or None."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
-from jaxrl_offline.learners.return_range import discounted_steps
 from jaxrl_offline.ope.walks import Walks
 
 MAX_NEVER_LOGGED = 0.02
@@ -16,7 +17,8 @@ MIN_BACKUPS_PER_HORIZON = 2
 MAX_DRIFT = 0.05
 END_ZONE = 0.02
 MAX_PINNED = 0.05
-MAX_PULL = 0.25
+MAX_GAP = 0.25
+PROBES = 8192
 
 
 def unlogged_actions(walks: Walks, buffer: ReplayBuffer, gamma: float) -> str | None:
@@ -84,37 +86,54 @@ def pinned(
     fqe: FQE, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, walks: Walks, horizon: float
 ) -> str | None:
     """Values at an end of the possible range have cause only if the rewards logged there would keep them there."""
-    batch, steps_left = buffer.batch(jnp.asarray(walks.rows)), fqe.full_horizon - walks.time.astype(np.float32)
-    values = np.asarray(
-        fqe.q_values(
-            state.target_q, buffer, inputs, buffer.scaling.standardize(walks.observations), walks.choices, steps_left
+    weights = fqe.gamma ** walks.time.astype(float)
+    length = weights.sum() / walks.count
+    steps = np.random.default_rng(0).choice(len(weights), PROBES, p=weights / weights.sum())
+    steps_left = fqe.full_horizon - walks.time[steps].astype(np.float32)
+    values, backups, ends, width = jax.device_get(
+        _probe(
+            fqe,
+            state,
+            buffer,
+            inputs,
+            walks.observations[steps],
+            walks.choices[steps],
+            walks.rows[steps],
+            steps_left,
+            horizon,
         )
     )
-    next_values = fqe.q_values(
-        state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[walks.rows], steps_left - 1
-    )
-    next_values = jnp.clip(next_values, *inputs.extremes.return_range(fqe.gamma, steps_left - 1))
-    backups = np.asarray(batch.backup(fqe.gamma, next_values))
-
-    ends = np.asarray(inputs.extremes.return_range(fqe.gamma, steps_left))
-    finite_ends = np.asarray(inputs.extremes.return_range(fqe.gamma, np.minimum(steps_left, 3 * horizon)))
-    widths = finite_ends[1] - finite_ends[0]
-    if not widths.any():
-        return None
-    weights = fqe.gamma ** walks.time.astype(float) * np.asarray(batch.has_target | (steps_left == 1))
+    usable = buffer.has_target[walks.rows[steps]] | (steps_left == 1)
     for name, end, outward in (("lowest", ends[0], -1), ("highest", ends[1], 1)):
-        at_end = outward * (values - end) > -END_ZONE * widths
-        if weights[at_end].sum() <= MAX_PINNED * weights.sum():
+        at_end = usable & (outward * (values - end) > -END_ZONE * width)
+        if width == 0 or at_end.mean() <= MAX_PINNED:
             continue
         # Summed along a walk, Bellman errors give the gap between the values and the logged rewards.
-        errors = outward * (np.clip(values, *ends) - backups)[at_end]
-        length = min(weights.sum() / walks.count, float(discounted_steps(fqe.gamma, fqe.full_horizon)))
-        pull = np.average(errors, weights=weights[at_end]) * length
-        noise = errors.std() / np.sqrt(errors.size) * length
-        if pull - 2 * noise > MAX_PULL * widths.max():
+        gaps = outward * (values - backups)[at_end] * length
+        noise = gaps.std() / np.sqrt(np.unique(steps[at_end]).size)
+        if gaps.mean() - 2 * noise > MAX_GAP * width:
             return (
-                f"FQE's values run into the {name} possible return on {weights[at_end].sum() / weights.sum():.0%} of "
-                "the policy's steps, and the rewards logged there do not bear that out. The fit has diverged, "
-                "which usually means that the policy strays too far from the log."
+                f"FQE's values run into the {name} possible return on {at_end.mean():.0%} of the policy's steps, and "
+                "the rewards logged there do not bear that out. The fit may have diverged, as happens when a policy "
+                "strays far from the log."
             )
     return None
+
+
+@jax.jit
+def _probe(
+    fqe: FQE,
+    state: FQEState,
+    buffer: ReplayBuffer,
+    inputs: FQEInputs,
+    observations: Array,
+    choices: Array,
+    rows: Array,
+    steps_left: Array,
+    horizon: float,
+) -> tuple[Array, Array, tuple[Array, Array], Array]:
+    """Values, the Bellman targets of the rows that stand in for them, the range's ends, and a finite width for it."""
+    ends = inputs.extremes.return_range(fqe.gamma, steps_left)
+    values = fqe.q_values(state.target_q, buffer, inputs, buffer.scaling.standardize(observations), choices, steps_left)
+    low, high = inputs.extremes.return_range(fqe.gamma, jnp.minimum(fqe.full_horizon, 3 * horizon))
+    return jnp.clip(values, *ends), fqe.targets(state, buffer, inputs, rows, steps_left), ends, high - low

@@ -25,7 +25,8 @@ class RunSettings:
     log_every: Count | None = None
     """Steps in one compiled call and between rows of metrics; by default the learner's own choice."""
     checkpoint_every: Count = 5000
-    keep_checkpoints: Count = 3
+    keep_checkpoints: Count | None = None
+    """By default 3, or what the folder was last told, so that leaving it out never discards more."""
     rollout_every: Count | None = None
     rollout_episodes: Count = 10
 

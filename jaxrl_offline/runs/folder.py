@@ -28,9 +28,12 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
 
+    def holds_a_run(self) -> bool:
+        return (self.path / RECORD).is_file()
+
     def read_record(self) -> RunRecord:
         file = self.path / RECORD
-        if not file.is_file():
+        if not self.holds_a_run():
             cause = f"it has no {RECORD}" if self.path.exists() else "no such folder"
             raise InputError(f"{self.path} is not a run: {cause}. Give the folder that was --out when training.")
         try:
@@ -68,7 +71,7 @@ class RunFolder:
 
     def stored_record_matching(self, record: RunRecord) -> RunRecord | None:
         """The folder's record, or None if it is free. Refuses a folder that holds anything but `record`'s run."""
-        if (self.path / RECORD).exists():
+        if self.holds_a_run():
             stored = self.read_record()
             if conflict := stored.conflict_with(record):
                 raise InputError(f"{self.path} holds a run with {conflict}. Repeat that run, or choose another --out.")

@@ -29,9 +29,13 @@ class Fit:
     metrics: list[Row]
 
 
-def with_defaults(settings: RunSettings, learner: Learner) -> RunSettings:
+def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | None) -> RunSettings:
+    kept_so_far = folder.read_record().settings.keep_checkpoints if folder and folder.holds_a_run() else None
     return replace(
-        settings, steps=settings.steps or learner.default_steps(), log_every=settings.log_every or learner.chunk_steps
+        settings,
+        steps=settings.steps or learner.default_steps(),
+        log_every=settings.log_every or learner.chunk_steps,
+        keep_checkpoints=settings.keep_checkpoints or kept_so_far or 3,
     )
 
 
@@ -55,8 +59,8 @@ def fit(
 
     The caller holds the folder. `inputs` has a leading trial axis; `roll_out` gives extra metrics by trial.
     """
-    settings = with_defaults(settings, learner)
-    assert settings.steps and settings.log_every
+    settings = with_defaults(settings, learner, folder)
+    assert settings.steps and settings.log_every and settings.keep_checkpoints
     placement = Placement.for_trials(settings.seeds)
     trials = placement.split(stack_trials(learner, settings.seed_values, inputs))
     buffer = placement.share(buffer.replace(path=None, options=DataOptions()))

@@ -34,7 +34,8 @@ def train(
     if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
         raise InputError("train needs an instance of a learner in jaxrl_offline.LEARNERS, such as BCQ().")
     learner = validated(learner, prefix="learner.")
-    run_settings = with_defaults(parse_settings(RunSettings, settings), learner)
+    folder = None if out is None else RunFolder(out)
+    run_settings = with_defaults(parse_settings(RunSettings, settings), learner, folder)
     buffer = as_buffer(data)
     learner.check(buffer)
     if run_settings.env:
@@ -54,7 +55,6 @@ def train(
             for trial in result.trials
         }
 
-    folder = None if out is None else RunFolder(out)
     with folder.writing(record) if folder else nullcontext():
         result = fit(learner, buffer, run_settings, folder=folder, roll_out=roll_out, show_progress=progress)
     return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)

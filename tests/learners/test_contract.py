@@ -1,0 +1,128 @@
+"""What every learner must do. A learner added to LEARNERS is tested here once `TINY` has a small one."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl_offline as jo
+from jaxrl_offline.learners.fqe import FQEInputs
+from jaxrl_offline.learners.return_range import RewardExtremes
+from jaxrl_offline.runs.chunk import init_trials, train_chunk
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.loop import fit, stack_trials
+from jaxrl_offline.runs.placement import Placement
+from tests.logs import TINY, assert_identical, random_log
+
+TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)
+CASES = {name: (TINY[name], cls.action_kinds[0]) for name, cls in jo.LEARNERS.items()} | {
+    "fqe-discrete": (TINY_FQE, "discrete"),
+    "fqe-continuous": (TINY_FQE.replace(horizon=5), "continuous"),
+}
+every_learner = pytest.mark.parametrize("case", CASES)
+
+
+def set_up(case, seeds):
+    learner, kind = CASES[case]
+    log = random_log(kind)
+    if not isinstance(learner, jo.FQE):
+        return learner, log, None
+    actions = np.asarray(log.action_space.encode(log.actions))
+    inputs = FQEInputs(actions, actions[log.first_rows, None], RewardExtremes.of(log), np.float32(0), np.float32(1))
+    return learner, log, jax.tree.map(lambda array: np.stack([array] * seeds), inputs)
+
+
+def fitted(case, steps, folder=None, seeds=3, first_seed=0, log_every=4):
+    learner, log, inputs = set_up(case, seeds)
+    settings = RunSettings(seeds, first_seed, steps, log_every=log_every, checkpoint_every=6)
+    if folder:
+        folder.mkdir(exist_ok=True)
+    return fit(learner, log, settings, inputs=inputs, folder=folder and RunFolder(folder))
+
+
+def placed(case):
+    learner, log, inputs = set_up(case, 3)
+    placement = Placement.for_trials(3)
+    return placement, placement.split(stack_trials(learner, [0, 1, 2], inputs)), placement.share(log)
+
+
+@every_learner
+def test_a_run_traces_and_compiles_its_chunk_once(case, monkeypatch):
+    cls, traces = type(CASES[case][0]), []
+    step = cls.step
+    monkeypatch.setattr(cls, "step", lambda *arguments: traces.append(1) or step(*arguments))
+    train_chunk.clear_cache()
+    result = fitted(case, 13)
+    assert sorted({row["step"] for row in result.metrics}) == [4, 6, 8, 12, 13]
+    assert (len(traces), train_chunk._cache_size()) == (1, 1)
+
+
+@every_learner
+def test_every_learned_array_moves(case):
+    placement, trials, log = placed(case)
+    before = placement.gather(init_trials(trials, log, mesh=placement.mesh)).state
+    after = fitted(case, 12).progress.state
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
+        name = jax.tree_util.keystr(path)
+        moved = (old != new).reshape(3, -1).any(axis=1)
+        assert moved.tolist() == [not name.startswith(".scaling")] * 3, name
+
+
+@every_learner
+def test_a_seed_alone_matches_that_seed_in_a_stack_whatever_the_chunks(case):
+    stacked = fitted(case, 12).progress.state
+    alone = fitted(case, 12, seeds=1, first_seed=2, log_every=5).progress.state
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, alone)
+
+
+@every_learner
+def test_a_new_process_carries_on_exactly(case, tmp_path):
+    fitted(case, 7, tmp_path / "run")
+    code = "import sys, pathlib; from tests.learners.test_contract import fitted\n"
+    code += "fitted(sys.argv[1], 12, pathlib.Path(sys.argv[2]))"
+    subprocess.run([sys.executable, "-c", code, case, tmp_path / "run"], check=True)
+    folder, unbroken = RunFolder(tmp_path / "run"), fitted(case, 12).progress
+    assert folder.checkpoints.steps() == [6, 7, 12]
+    assert_identical(folder.checkpoints.load(12, unbroken), unbroken)
+
+
+@pytest.mark.parametrize("name", jo.LEARNERS)
+def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(name, tmp_path):
+    learner, log, _ = set_up(name, 3)
+    run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / "run")
+    np.save(tmp_path / "observations", log.observations)
+    code = "import jax, numpy as np, jaxrl_offline as jo; policy = jo.restore('run').policy(trial=2)\n"
+    code += "np.save('actions', policy.act(np.load('observations.npy'), jax.random.key(5)))"
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True
+    )
+    assert_identical(np.load(tmp_path / "actions.npy"), run.policy(2).act(log.observations, jax.random.key(5)))
+
+
+@every_learner
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case, platform):
+    placement, trials, log = placed(case)
+    progress = init_trials(trials, log, mesh=placement.mesh)
+    exported = jax.export.export(train_chunk, platforms=[platform])(
+        progress, trials, log, np.int32(0), np.int32(4), mesh=placement.mesh, length=4
+    )
+    module = exported.mlir_module()
+    assert exported.platforms == (platform,)
+    assert "stablehlo.while" in module
+    for call in ("python_cpu_callback", "python_gpu_callback", "stablehlo.send", "stablehlo.recv", "stablehlo.outfeed"):
+        assert call not in module
+
+
+@every_learner
+def test_a_chunk_donates_its_state_and_moves_nothing_to_or_from_the_host(case):
+    placement, trials, log = placed(case)
+    progress = init_trials(trials, log, mesh=placement.mesh)
+    start, stop = placement.share((np.int32(0), np.int32(4)))
+    with jax.transfer_guard("disallow"):
+        jax.block_until_ready(train_chunk(progress, trials, log, start, stop, mesh=placement.mesh, length=4))
+    assert all(array.is_deleted() for array in jax.tree.leaves(progress))

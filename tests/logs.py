@@ -1,0 +1,47 @@
+"""Small logs and learners for tests that need something to train on."""
+
+import jax
+import numpy as np
+
+import jaxrl_offline as jo
+
+TINY = {
+    "bcq": jo.BCQ(hidden=(8,), batch_size=8, target_candidates=2, acting_candidates=3),
+    "discrete_bcq": jo.DiscreteBCQ(hidden=(8,), batch_size=8),
+    "fqi": jo.FQI(hidden=(8,), batch_size=8, steps_per_round=3),
+}
+
+
+def random_arrays(kind="discrete", seed=0):
+    """Ten episodes of 12 steps, the even ones terminated. Shapes fit CartPole if discrete, else Pendulum."""
+    rng = np.random.default_rng(seed)
+    discrete = kind == "discrete"
+    path = rng.normal(size=(10, 13, 4 if discrete else 3)).astype(np.float32)
+    row = np.arange(120)
+    return {
+        "observations": path[:, :-1].reshape(120, -1),
+        "next_observations": path[:, 1:].reshape(120, -1),
+        "actions": rng.integers(2, size=120) if discrete else rng.uniform(-2, 2, (120, 1)).astype(np.float32),
+        "rewards": rng.normal(size=120).astype(np.float32),
+        "terminals": row % 24 == 11,
+        "timeouts": row % 24 == 23,
+    }
+
+
+def random_log(kind="discrete", seed=0):
+    return jo.load_dataset(random_arrays(kind, seed))
+
+
+def one_step_log(observations, actions, rewards, **options):
+    ends = np.ones(len(rewards), bool)
+    return jo.from_arrays(
+        observations=observations, actions=actions, rewards=rewards, terminated=ends, truncated=~ends, **options
+    )
+
+
+def assert_identical(tree, other):
+    jax.tree.map(np.testing.assert_array_equal, tree, other)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

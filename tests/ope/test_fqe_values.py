@@ -1,0 +1,85 @@
+"""FQE with its default settings, against exact answers."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl_offline as jo
+from tests.corridor import STATES, TablePolicy, corridor_log, exact_values, from_first_states
+from tests.logs import one_step_log
+
+MOSTLY_RIGHT = np.array([[0.1, 0.9], [0.0, 1.0], [0.3, 0.7], [0.5, 0.5], [0.2, 0.8]])
+ALWAYS_RIGHT = np.tile([0.0, 1.0], (STATES, 1))
+
+
+def estimate(policy, log, **options):
+    result = jo.evaluate(policy, log, **options).trials[0].estimates["fqe"]
+    assert result.refused is None
+    return result.value
+
+
+@pytest.mark.parametrize(
+    ("log_options", "table", "gamma", "horizon"),
+    [
+        pytest.param({"exits": True, "limit": 1000}, MOSTLY_RIGHT, 0.9, None, id="terminals"),
+        pytest.param({"exits": True, "limit": 1000}, ALWAYS_RIGHT, 1, None, id="terminals, gamma 1"),
+        pytest.param({"exits": False, "limit": 8}, ALWAYS_RIGHT, 0.9, None, id="past the time-outs"),
+        pytest.param({"exits": False, "limit": 8}, MOSTLY_RIGHT, 1, 8, id="time-outs, gamma 1"),
+        pytest.param({"exits": True, "limit": 12, "next_observations": False}, MOSTLY_RIGHT, 0.95, 12, id="both"),
+    ],
+)
+def test_fqe_matches_a_linear_solve(log_options, table, gamma, horizon):
+    log = corridor_log(**log_options)
+    values = exact_values(log, table, gamma, horizon)
+    found = estimate(TablePolicy(table), log, gamma=gamma, horizon=horizon or math.inf)
+    assert found == pytest.approx(from_first_states(log, values), abs=0.02 * np.ptp(values))
+
+
+def test_costs_take_the_place_of_rewards():
+    log = corridor_log(exits=True, limit=1000)
+    values = exact_values(log, MOSTLY_RIGHT, 0.9, rewards=10.0 * (np.arange(STATES) == 2)[:, None])
+    found = estimate(TablePolicy(MOSTLY_RIGHT), log, gamma=0.9, signal="cost")
+    assert found == pytest.approx(from_first_states(log, values), abs=0.02 * np.ptp(values))
+
+
+def test_skewed_rewards_evaluate_to_their_mean():
+    log = one_step_log(np.ones(1000), np.zeros(1000, int), np.repeat([100, -100], [800, 200]))
+    assert estimate(TablePolicy(np.ones((1, 1))), log) == pytest.approx(60, abs=3)
+
+
+class Jitter(jo.Policy):
+    """Uniform within `width` of 6."""
+
+    width: float
+
+    def act(self, observation, key):
+        return 6 + self.width * jax.random.uniform(key, (1,), minval=-1, maxval=1)
+
+
+@pytest.mark.parametrize("width", [0, 3])
+def test_a_continuous_policy_is_valued_with_its_randomness(width):
+    actions = np.random.default_rng(0).uniform(2, 10, 20_000)
+    zeros = np.zeros_like(actions)
+    log = jo.from_arrays(
+        observations=zeros,
+        next_observations=zeros,
+        actions=actions,
+        rewards=10 - (actions - 6) ** 2,
+        terminated=zeros,
+        time_limit=5,
+    )
+    exact = (10 - width**2 / 3) * sum(0.9**time for time in range(5))
+    assert estimate(Jitter(width), log, gamma=0.9) == pytest.approx(exact, rel=0.02)
+
+
+class CoinFlip(jo.Policy):
+    def act(self, observation, key):
+        return jnp.where(jax.random.bernoulli(key, 0.25), 500, 250)
+
+
+def test_a_discrete_policy_may_give_draws_in_place_of_probabilities():
+    actions = np.tile([250, 500], 2000)
+    assert estimate(CoinFlip(), one_step_log(np.ones(4000), actions, actions)) == pytest.approx(312.5, abs=5)

@@ -1,0 +1,44 @@
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxrl_offline as jo
+from jaxrl_offline.runs.statistics import mean_over_seeds
+
+
+class Alternate(jo.Policy):
+    """Needs its memory: it repeats a pattern, whatever it sees."""
+
+    def start(self, observation):
+        return jnp.int32(0)
+
+    def decide(self, memory, key):
+        return memory % 2
+
+    def observe(self, memory, action, reward, observation):
+        return memory + 1
+
+
+def test_batched_rollouts_match_a_plain_loop():
+    lengths = []
+    with gym.make("CartPole-v1") as env:
+        for seed in range(7, 7 + 131):
+            env.reset(seed=seed)
+            lengths.append(next((time + 1 for time in range(30) if env.step(time % 2)[2]), 30))
+    assert min(lengths) < max(lengths) == 30
+
+    trial = jo.rollout(Alternate(), "CartPole-v1", episodes=131, gamma=0.9, horizon=30, seed=7).trials[0]
+
+    discounted = (1 - 0.9 ** np.array(lengths)) / 0.1
+    assert trial.mean_return == pytest.approx(np.mean(lengths))
+    assert trial.mean_discounted_return == pytest.approx(discounted.mean())
+    assert trial.discounted_standard_error == pytest.approx(stats.sem(discounted))
+
+
+def test_the_mean_over_seeds_has_a_t_interval_and_names_what_it_left_out():
+    mean = mean_over_seeds([1.0, None, 2.0, 6.0])
+    assert (mean.low, mean.high) == pytest.approx(stats.ttest_1samp([1, 2, 6], 0).confidence_interval(0.95))
+    assert (mean.mean, mean.seeds, mean.left_out) == (3, 3, [1])
+    assert mean_over_seeds([1.0]).low is None
