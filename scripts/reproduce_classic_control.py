@@ -1,0 +1,53 @@
+"""Train the shipped configs on the Pendulum and CartPole logs, and set FQE beside the simulator."""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from jaxrl_offline.report.tables import cell
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+EXPERIMENTS = {
+    "bcq": ("pendulum_v1.1.0.h5", "Pendulum-v1", 4, (0.99, 1)),
+    "discrete_bcq": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
+    "fqi": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
+}
+
+
+def command(*arguments: object) -> dict[str, Any]:
+    line = [sys.executable, "-m", "jaxrl_offline", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with pendulum_v1.1.0.h5 and cartpole_v1.1.0.h5")
+    parser.add_argument("--out", type=Path, default=Path("runs/classic_control"))
+    options = parser.parse_args()
+
+    for learner, (file, env, seeds, gammas) in EXPERIMENTS.items():
+        data, run = options.data / file, options.out / learner
+        command("train", CONFIGS / f"{learner}.yaml", "--data", data, "--env", env, "--seeds", seeds, "--out", run)
+        played = command("rollout", run, "--episodes", 20)
+        mean = " to ".join(cell(played["mean_return"][end]) for end in ("low", "high"))
+        print(f"{learner} on {env}, horizon {played['horizon']}: return {cell(played['mean_return']['mean'])} ({mean})")
+
+        for gamma in gammas:
+            estimated = command("evaluate", run, "--data", data, "--gamma", gamma, "--out", f"{run}-fqe-{gamma}")
+            simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma)
+            for trial, truth in zip(estimated["trials"], simulated["trials"], strict=True):
+                fqe, value = trial["estimates"]["fqe"], truth["mean_discounted_return"]
+                verdict = (
+                    fqe["refused"] or f"FQE {cell(fqe['value'])}, error {(fqe['value'] - value) / abs(value):+.1%}"
+                )
+                error = cell(truth["discounted_standard_error"])
+                print(
+                    f"  gamma {gamma}, seed {trial['seed']}: simulated {cell(value)} +- {error}, {verdict}", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Random transitions with Hopper's shapes. Speed and memory do not depend on their values."""
+
+import numpy as np
+
+OBSERVATIONS = 11
+ACTIONS = 3
+EPISODE_STEPS = 1000
+
+
+def hopper_sized_arrays(steps: int) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    observations = rng.standard_normal((steps + 1, OBSERVATIONS), np.float32)
+    ends = np.arange(1, steps + 1) % EPISODE_STEPS == 0
+    return {
+        "observations": observations[:-1],
+        "next_observations": observations[1:],
+        "actions": rng.uniform(-1, 1, (steps, ACTIONS)).astype(np.float32),
+        "rewards": rng.standard_normal(steps, np.float32),
+        "terminals": ends,
+        "timeouts": np.zeros_like(ends),
+    }
