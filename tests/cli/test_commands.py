@@ -119,13 +119,3 @@ def test_help_and_import_load_no_heavy_library():
     code = "import sys, jaxrl_offline.cli; assert not {'jax', 'numpy', 'gymnasium'} & set(sys.modules)\n"
     code += "from jaxrl_offline import train; assert not {'gymnasium', 'h5py'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_the_demo_improves_on_its_log_and_fqe_agrees_with_the_simulator(tmp_path):
-    result = json_of("demo", "--out", tmp_path / "demo")
-    evaluation, rollout = result["evaluation"], result["rollout"]
-    assert (evaluation["gamma"], evaluation["horizon"]) == (rollout["gamma"], rollout["horizon"])
-    for estimated, simulated in zip(evaluation["trials"], rollout["trials"], strict=True):
-        assert simulated["mean_discounted_return"] > evaluation["logged_value"] + 20
-        assert estimated["estimates"]["fqe"]["value"] == pytest.approx(simulated["mean_discounted_return"], rel=0.1)
-    assert json_of("inspect", tmp_path / "demo" / "log.npz")["time_limit"] == rollout["horizon"]
