@@ -16,7 +16,6 @@ import jaxrl_offline as jo
 
 D3RLPY_VERSION = "2.8.1"
 ROWS = 100_000
-CHUNK = 50
 SIZES = {
     "64x64": {"hidden": (64, 64), "vae_hidden": (64, 64)},
     "paper": {"hidden": (400, 300), "vae_hidden": (750, 750)},
@@ -25,7 +24,7 @@ SIZES = {
 
 def timed_training(learner: jo.BCQ, data: jo.ReplayBuffer, seeds: int, steps: int) -> float:
     start = time.perf_counter()
-    jo.train(learner, data, seeds=seeds, steps=steps, log_every=CHUNK, progress=False)
+    jo.train(learner, data, seeds=seeds, steps=steps, progress=False)
     return time.perf_counter() - start
 
 
@@ -75,8 +74,8 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name, sizes in SIZES.items():
         learner = jo.BCQ(**sizes)
-        cold, warm = (timed_training(learner, data, seeds, CHUNK) for _ in range(2))
-        steps = CHUNK * max(2, round(options.seconds / warm))
+        cold, warm = (timed_training(learner, data, seeds, learner.chunk_steps) for _ in range(2))
+        steps = learner.chunk_steps * max(1, round(options.seconds / warm))
         ours, threads, processes = [], [], []
         for _ in range(options.repeats):
             ours.append(seeds * steps / timed_training(learner, data, seeds, steps))

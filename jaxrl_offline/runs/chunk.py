@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.runs.placement import TRIAL_AXIS
+from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
 
 class Trials(struct.PyTreeNode):
@@ -32,26 +32,38 @@ class Progress(struct.PyTreeNode):
     """The step by which the trial had turned non-finite, or 0 while it is healthy."""
 
 
-@partial(jax.jit, static_argnames="mesh")
-def init_trials(trials: Trials, buffer: ReplayBuffer, *, mesh: Mesh) -> Progress:
-    return _over_trials(_init_trial, mesh, (trials,), (buffer,))
+@partial(jax.jit, static_argnames="placement")
+def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> Progress:
+    return _over_trials(_init_trial, placement, (trials,), (buffer,))
 
 
-@partial(jax.jit, static_argnames=("mesh", "length"), donate_argnames="progress")
+@partial(jax.jit, static_argnames=("placement", "length"), donate_argnames="progress")
 def train_chunk(
-    progress: Progress, trials: Trials, buffer: ReplayBuffer, start: Array, stop: Array, *, mesh: Mesh, length: int
+    progress: Progress,
+    trials: Trials,
+    buffer: ReplayBuffer,
+    start: Array,
+    stop: Array,
+    *,
+    placement: Placement,
+    length: int,
 ) -> tuple[Progress, Metrics]:
     """Take steps `start` up to `stop`, at most `length` of them, in every healthy trial."""
-    return _over_trials(partial(_train_trial, length=length), mesh, (progress, trials), (buffer, start, stop))
+    return _over_trials(partial(_train_trial, length=length), placement, (progress, trials), (buffer, start, stop))
 
 
-def _over_trials(function: Callable[..., Any], mesh: Mesh, stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+def _over_trials(
+    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], shared: tuple[Any, ...]
+) -> Any:
     def on_device(stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
-        return jax.vmap(lambda trial: function(*trial, *shared))(stacked)
+        def one(trial: tuple[Any, ...]) -> Any:
+            return function(*trial, *shared)
+
+        return jax.vmap(one)(stacked) if placement.vectorized else jax.lax.map(one, stacked)
 
     split, whole = PartitionSpec(TRIAL_AXIS), PartitionSpec()
     # Trials never communicate, so there is nothing for check_vma to check.
-    return jax.shard_map(on_device, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False)(
+    return jax.shard_map(on_device, mesh=placement.mesh, in_specs=(split, whole), out_specs=split, check_vma=False)(
         stacked, shared
     )
 

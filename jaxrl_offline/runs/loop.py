@@ -82,7 +82,7 @@ def fit(
             while not finished:
                 start, step = step, min(settings.steps, *((step // every + 1) * every for every in intervals))
                 progress, metrics = train_chunk(
-                    progress, trials, buffer, np.int32(start), np.int32(step), mesh=placement.mesh, length=length
+                    progress, trials, buffer, np.int32(start), np.int32(step), placement=placement, length=length
                 )
                 failed_at, metrics = placement.gather((progress.failed_at, metrics))
                 extras = {}
@@ -109,10 +109,10 @@ def _starting_point(
     trials: Trials, buffer: ReplayBuffer, placement: Placement, folder: RunFolder | None
 ) -> tuple[int, Progress]:
     if not folder or not (steps := folder.checkpoints.steps()):
-        return 0, init_trials(trials, buffer, mesh=placement.mesh)
+        return 0, init_trials(trials, buffer, placement=placement)
     template = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((placement.trials, *leaf.shape[1:]), leaf.dtype),
-        init_trials.eval_shape(trials, buffer, mesh=placement.mesh),
+        init_trials.eval_shape(trials, buffer, placement=placement),
     )
     return steps[-1], placement.split(folder.checkpoints.load(steps[-1], template))
 

@@ -15,13 +15,16 @@ TRIAL_AXIS = "trials"
 class Placement:
     mesh: Mesh
     trials: int
+    vectorized: bool
+    """Whether a device's trials advance together under vmap. A CPU core is faster with one trial in cache at a time."""
 
     @classmethod
     def for_trials(cls, trials: int) -> Self:
         """Use the fewest devices that keep the busiest one's share as small as it can be."""
         devices = jax.local_devices()
         per_device = math.ceil(trials / len(devices))
-        return cls(Mesh(np.array(devices[: math.ceil(trials / per_device)]), (TRIAL_AXIS,)), trials)
+        mesh = Mesh(np.array(devices[: math.ceil(trials / per_device)]), (TRIAL_AXIS,))
+        return cls(mesh, trials, vectorized=devices[0].platform != "cpu")
 
     def describe(self) -> str:
         return f"{self.mesh.size} x {self.mesh.devices.flat[0].device_kind}"

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -45,8 +46,9 @@ def fitted(case, steps, folder=None, seeds=3, first_seed=0, log_every=4):
 
 
 def placed(case):
+    """Three trials as an accelerator would hold them."""
     learner, log, inputs = set_up(case, 3)
-    placement = Placement.for_trials(3)
+    placement = replace(Placement.for_trials(3), vectorized=True)
     return placement, placement.split(stack_trials(learner, [0, 1, 2], inputs)), placement.share(log)
 
 
@@ -64,7 +66,7 @@ def test_a_run_traces_and_compiles_its_chunk_once(case, monkeypatch):
 @every_learner
 def test_every_learned_array_moves(case):
     placement, trials, log = placed(case)
-    before = placement.gather(init_trials(trials, log, mesh=placement.mesh)).state
+    before = placement.gather(init_trials(trials, log, placement=placement)).state
     after = fitted(case, 12).progress.state
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         name = jax.tree_util.keystr(path)
@@ -107,9 +109,9 @@ def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(name,
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case, platform):
     placement, trials, log = placed(case)
-    progress = init_trials(trials, log, mesh=placement.mesh)
+    progress = init_trials(trials, log, placement=placement)
     exported = jax.export.export(train_chunk, platforms=[platform])(
-        progress, trials, log, np.int32(0), np.int32(4), mesh=placement.mesh, length=4
+        progress, trials, log, np.int32(0), np.int32(4), placement=placement, length=4
     )
     module = exported.mlir_module()
     assert exported.platforms == (platform,)
@@ -119,10 +121,12 @@ def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case, platform
 
 
 @every_learner
-def test_a_chunk_donates_its_state_and_moves_nothing_to_or_from_the_host(case):
+def test_a_vmapped_chunk_matches_the_loop_donates_its_state_and_transfers_nothing(case):
     placement, trials, log = placed(case)
-    progress = init_trials(trials, log, mesh=placement.mesh)
+    progress = init_trials(trials, log, placement=placement)
     start, stop = placement.share((np.int32(0), np.int32(4)))
     with jax.transfer_guard("disallow"):
-        jax.block_until_ready(train_chunk(progress, trials, log, start, stop, mesh=placement.mesh, length=4))
+        after, _ = train_chunk(progress, trials, log, start, stop, placement=placement, length=4)
     assert all(array.is_deleted() for array in jax.tree.leaves(progress))
+    expected = fitted(case, 4).progress
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), placement.gather(after), expected)
