@@ -43,7 +43,7 @@ def check_bellman_targets(buffer: ReplayBuffer, gamma: float, horizon: int | Non
             f"{buffer.name} has no episode that terminates, so returns at gamma 1 have no end. "
             "Use a gamma below 1, or evaluate at a finite --horizon."
         )
-    if horizon != 1 and _skipped_rows_hold_the_outcome(buffer):
+    if horizon != 1 and _rewards_stand_out(buffer, ~buffer.has_target):
         raise InputError(
             f"{buffer.name}: the rewards on time-out rows are unlike the rest, and these rows have no next "
             "observation, so Bellman updates would lose the outcome. If the episodes really end there, pass "
@@ -51,25 +51,41 @@ def check_bellman_targets(buffer: ReplayBuffer, gamma: float, horizon: int | Non
         )
 
 
-def _skipped_rows_hold_the_outcome(buffer: ReplayBuffer) -> bool:
-    skipped = np.flatnonzero(~buffer.has_target)
-    if skipped.size in (0, buffer.steps):
-        return bool(skipped.size)
+def deadline(buffer: ReplayBuffer) -> int | None:
+    """The episode length at which the clock itself acts, by ending every episode or by paying an outcome."""
+    lengths, terminated = buffer.episode_lengths, buffer.terminated[buffer.last_rows]
+    longest = int(lengths.max())
+    full = lengths == longest
+    if longest == 1 or full.sum() < 2:
+        return None
+    # Lengths left to chance seldom tie at their maximum, let alone outnumber the length just below.
+    if terminated[full].all() and (full[:-1].all() or full.sum() >= 5 + 3 * (lengths == longest - 1).sum()):
+        return longest
+    if time_limit(buffer) and _rewards_stand_out(buffer, (time_steps(buffer) == longest - 1) & ~buffer.terminated):
+        return longest
+    return None
+
+
+def _rewards_stand_out(buffer: ReplayBuffer, marked: np.ndarray) -> bool:
+    """Whether the rewards on the `marked` rows, which end episodes, differ systematically from the rest."""
+    rows = np.flatnonzero(marked)
+    if rows.size in (0, buffer.steps):
+        return bool(rows.size)
     rewards = buffer.rewards.astype(np.float64)
-    lost, kept = rewards[skipped], rewards[buffer.has_target]
-    margin = np.ptp(kept)
-    if lost.max() > kept.max() + margin or lost.min() < kept.min() - margin:
+    chosen, rest = rewards[rows], rewards[~marked]
+    margin = np.ptp(rest)
+    if chosen.max() > rest.max() + margin or chosen.min() < rest.min() - margin:
         return True
 
     # Rewards often drift through an episode, so the fair comparison is with the rows just before.
-    before = rewards[skipped[time_steps(buffer)[skipped] > 0] - 1]
-    reference = before if before.size else kept
-    if min(lost.size, reference.size) < 5:
+    before = rewards[rows[time_steps(buffer)[rows] > 0] - 1]
+    reference = before if before.size else rest
+    if min(chosen.size, reference.size) < 5:
         return False
     centre = np.median(reference)
-    for ours, theirs in ((lost, reference), (np.abs(lost - centre), np.abs(reference - centre))):
+    for ours, theirs in ((chosen, reference), (np.abs(chosen - centre), np.abs(reference - centre))):
         gap = abs(ours.mean() - theirs.mean())
         error = np.sqrt(ours.var(ddof=1) / ours.size + theirs.var(ddof=1) / theirs.size)
-        if gap > 5 * error and gap > 0.5 * kept.std():
+        if gap > 5 * error and gap > 0.5 * rest.std():
             return True
     return False

@@ -49,6 +49,8 @@ class FQE(Learner):
 
     horizon: Count | None = static(None)
     """None is infinite."""
+    logged_time: bool | None = static(None)
+    """Learn each transition only at the step where it was logged. `evaluate` sets it if the log has a deadline."""
     learning_rate: Positive = 3e-3
     target_rate: Rate = 0.02
     decay_steps: Count | None = static(None)
@@ -77,8 +79,9 @@ class FQE(Learner):
         row_key, time_key = jax.random.split(key)
         rows = buffer.sample_rows(row_key, self.batch_size)
         batch = buffer.batch(rows)
-        steps_left = self._sample_steps_left(time_key)
-        batch = batch.replace(has_target=batch.has_target | (steps_left == 1))
+        steps_left = self._steps_left(time_key, buffer, rows)
+        batch = batch.replace(has_target=(batch.has_target & (steps_left > 0)) | (steps_left == 1))
+        steps_left = jnp.maximum(steps_left, 1)
         targets = self.targets(state, buffer, inputs, rows, steps_left)
 
         def loss(q: Network) -> tuple[Array, Metrics]:
@@ -140,8 +143,11 @@ class FQE(Learner):
             outputs = q(*features, actions)[:, 0]
         return inputs.value_offset * share_left + inputs.value_scale * outputs
 
-    def _sample_steps_left(self, key: PRNGKeyArray) -> Float[Array, " batch"]:
-        # Dynamics do not depend on the time, so any transition can teach any step, not only the one it was logged at.
+    def _steps_left(self, key: PRNGKeyArray, buffer: ReplayBuffer, rows: Array) -> Float[Array, " batch"]:
+        if self.horizon and self.logged_time:
+            first_rows = buffer.episode_bounds[jnp.searchsorted(buffer.episode_bounds, rows, side="right") - 1]
+            return (self.horizon - (rows - first_rows)).astype(jnp.float32)
+        # If dynamics do not depend on the time, any transition can teach any step, which fits far better.
         if self.horizon:
             return jax.random.randint(key, (self.batch_size,), 1, self.horizon + 1).astype(jnp.float32)
         return jnp.full(self.batch_size, jnp.inf)

@@ -12,7 +12,13 @@ from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.ope import refusals
-from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory, default_budget, effective_horizon, fqe_inputs
+from jaxrl_offline.ope.fqe_setup import (
+    check_inputs_fit_memory,
+    default_budget,
+    effective_horizon,
+    fqe_inputs,
+    with_clock,
+)
 from jaxrl_offline.ope.neighbours import Neighbours
 from jaxrl_offline.ope.results import Estimate
 from jaxrl_offline.ope.walks import Walks, walk
@@ -48,7 +54,7 @@ class FQEEstimator:
         for name in {"gamma", "horizon"} & set(overrides):
             raise InputError(f'"learner.{name}" names the value, not how it is fitted. Pass --{name} instead.')
         named = {"gamma": objective.gamma, "horizon": objective.horizon}
-        fqe = parse_settings(FQE, {**overrides, **named}, prefix="learner.")
+        fqe = with_clock(parse_settings(FQE, {**overrides, **named}, prefix="learner."), buffer)
         fqe.check(buffer)
         check_inputs_fit_memory(buffer, len(policies))
         steps = settings.steps or fqe.decay_steps or default_budget(fqe, buffer)

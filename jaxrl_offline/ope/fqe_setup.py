@@ -8,7 +8,7 @@ import psutil
 from scipy.signal import lfilter
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import time_steps
+from jaxrl_offline.data.episodes import deadline, time_steps
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
@@ -20,6 +20,19 @@ MIN_STEPS = 10_000
 MAX_DEFAULT_STEPS = 2_000_000
 BACKUPS_PER_HORIZON = 6
 FIRST_STATE_DRAWS = 4096
+
+
+def with_clock(fqe: FQE, buffer: ReplayBuffer) -> FQE:
+    """Where what happens depends on the step number, a transition holds only for the step it was logged at."""
+    if not (deadline(buffer) if fqe.logged_time is None else fqe.logged_time):
+        return fqe.replace(logged_time=False)
+    longest = int(buffer.episode_lengths.max())
+    if fqe.full_horizon > longest and not buffer.terminated[buffer.last_rows[buffer.episode_lengths == longest]].all():
+        raise InputError(
+            f"{buffer.name}: rewards depend on the step number, and the log shows nothing after {longest} steps. "
+            f"Pass --horizon {longest} or less."
+        )
+    return fqe.replace(logged_time=True, horizon=int(min(fqe.full_horizon, longest)))
 
 
 def effective_horizon(fqe: FQE, buffer: ReplayBuffer) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import time_steps
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
 from jaxrl_offline.ope.walks import Walks
@@ -89,7 +90,8 @@ def pinned(
     weights = fqe.gamma ** walks.time.astype(float)
     length = weights.sum() / walks.count
     steps = np.random.default_rng(0).choice(len(weights), PROBES, p=weights / weights.sum())
-    steps_left = fqe.full_horizon - walks.time[steps].astype(np.float32)
+    times = time_steps(buffer)[walks.rows[steps]] if fqe.logged_time else walks.time[steps]
+    steps_left = np.maximum(fqe.full_horizon - times.astype(np.float32), 1)
     values, backups, ends, width = jax.device_get(
         _probe(
             fqe,
@@ -103,7 +105,7 @@ def pinned(
             horizon,
         )
     )
-    usable = buffer.has_target[walks.rows[steps]] | (steps_left == 1)
+    usable = (buffer.has_target[walks.rows[steps]] | (steps_left == 1)) & (times < fqe.full_horizon)
     for name, end, outward in (("lowest", ends[0], -1), ("highest", ends[1], 1)):
         at_end = usable & (outward * (values - end) > -END_ZONE * width)
         if width == 0 or at_end.mean() <= MAX_PINNED:

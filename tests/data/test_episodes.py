@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.episodes import check_bellman_targets, logged_value, time_limit
+from jaxrl_offline.data.episodes import check_bellman_targets, deadline, logged_value, time_limit
 
 
 def timed_out_log(lengths, rewards=None, **options):
@@ -20,6 +20,15 @@ def timed_out_log(lengths, rewards=None, **options):
 @pytest.mark.parametrize(("lengths", "limit"), [([4, 4, 4], 4), ([4, 4, 2], 4), ([4, 3, 4], None), ([9], None)])
 def test_time_limit(lengths, limit):
     assert time_limit(timed_out_log(lengths)) == limit
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected"),
+    [([4, 4, 4, 2], 4), ([2, 3] + [4] * 9, 4), ([2] * 9 + [3] * 5 + [4] * 3, None), ([4], None)],
+)
+def test_terminations_that_pile_up_at_one_length_are_a_deadline(lengths, expected):
+    assert deadline(timed_out_log(lengths, episode_end="terminal")) == expected
+    assert deadline(timed_out_log(lengths)) is None
 
 
 def test_the_logged_value_is_unknown_past_the_time_outs():

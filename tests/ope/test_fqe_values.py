@@ -50,6 +50,31 @@ def test_skewed_rewards_evaluate_to_their_mean():
     assert estimate(TablePolicy(np.ones((1, 1))), log) == pytest.approx(60, abs=3)
 
 
+@pytest.mark.parametrize("episode_end", ["timeout", "terminal"])
+def test_an_outcome_paid_at_a_deadline_that_the_observation_does_not_show(episode_end):
+    """Six steps left or right, then the final position is paid: 6 for always going right."""
+    actions = np.random.default_rng(0).choice(2, (3000, 6), p=[0.3, 0.7])
+    after = (2 * actions - 1).cumsum(axis=1)
+    log = jo.from_arrays(
+        observations=(after - (2 * actions - 1)).ravel(),
+        next_observations=after.ravel(),
+        actions=actions.ravel(),
+        rewards=(after * (np.arange(6) == 5)).ravel(),
+        terminated=np.zeros(actions.size),
+        time_limit=6,
+        episode_end=episode_end,
+    )
+    assert estimate(AlwaysOne(), log, gamma=0.9) == pytest.approx(6 * 0.9**5, rel=0.02)
+    if episode_end == "timeout":
+        with pytest.raises(jo.InputError, match="--horizon 6 or less"):
+            jo.evaluate(AlwaysOne(), log, horizon=7)
+
+
+class AlwaysOne(jo.Policy):
+    def act(self, observation, key):
+        return jnp.int32(1)
+
+
 class Jitter(jo.Policy):
     """Uniform within `width` of 6."""
 
