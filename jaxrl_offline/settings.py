@@ -39,10 +39,10 @@ def static(default: T) -> T:
 
 def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build the dataclass `cls`, refusing unknown names and values out of range."""
-    known = [prefix + field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     for name in values:
-        if f"{prefix}{name}" not in known:
-            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(f"{prefix}{name}", known)}')
+        if name not in known:
+            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(str(name), known)}')
     try:
         return TypeAdapter(cls).validate_python(dict(values))
     except ValidationError as error:

@@ -116,6 +116,11 @@ def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) ->
     )
 
 
+def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
+    """For each row but the last, whether its next observation is the following row's."""
+    return np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6).all(axis=1)
+
+
 def _episode_ends(
     observations: np.ndarray,
     next_observations: np.ndarray | None,
@@ -127,8 +132,7 @@ def _episode_ends(
     ends[-1] = True
 
     if next_observations is not None:
-        follows = np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6).all(axis=1)
-        breaks = np.flatnonzero(~follows & ~ends[:-1])
+        breaks = np.flatnonzero(~rows_follow(observations, next_observations) & ~ends[:-1])
         if truncated is None:
             ends[breaks] = True
         if breaks.size:
@@ -138,7 +142,7 @@ def _episode_ends(
                 breaks[0],
                 "They are read as time-outs." if truncated is None else "Episodes still follow the flags.",
             )
-    elif truncated is None and time_limit is None:
+    elif truncated is None and time_limit is None and not ends.all():
         logger.warning("The log marks no time-outs. If a time limit cut its episodes, pass --time-limit.")
 
     if time_limit is not None:

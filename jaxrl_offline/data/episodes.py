@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxrl_offline.data.arrays import rows_follow
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.errors import InputError
 
@@ -34,6 +35,18 @@ def logged_value(buffer: ReplayBuffer, gamma: float, horizon: int | None) -> flo
     if not complete[:-1].all() or not complete.any():
         return None
     return float(episode_returns(buffer, gamma, horizon)[complete].mean())
+
+
+def check_first_states(buffer: ReplayBuffer) -> None:
+    """Refuse a log whose rows are out of order. It can train a learner, but does not show where episodes start."""
+    inside = np.delete(np.arange(buffer.steps), buffer.last_rows)
+    jumps = ~rows_follow(buffer.observations, buffer.next_observations)[inside]
+    mostly_cut_off = time_limit(buffer) is None and 2 * (~buffer.terminated[buffer.last_rows[:-1]]).sum() > buffer.steps
+    if jumps.sum() > 0.2 * jumps.size or mostly_cut_off:
+        raise InputError(
+            f"{buffer.name}: many rows do not lead to the row after them, so the episodes' first states are unknown. "
+            "Store each episode's rows together and in order, not shuffled."
+        )
 
 
 def check_bellman_targets(buffer: ReplayBuffer, gamma: float, horizon: int | None = None) -> None:

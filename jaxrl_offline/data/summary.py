@@ -1,6 +1,7 @@
 """What was understood of a log, and a fingerprint that tells it from any other."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import episode_returns, time_limit
+from jaxrl_offline.data.loading import as_buffer
 from jaxrl_offline.data.spaces import Discrete
 
 # Stored runs hold this hash, so changing the list would stop them from resuming.
@@ -27,8 +29,9 @@ def fingerprint(buffer: ReplayBuffer) -> str:
     return hash_arrays([*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds])
 
 
-def inspect(buffer: ReplayBuffer) -> dict[str, Any]:
+def inspect(data: ReplayBuffer | str | os.PathLike[str]) -> dict[str, Any]:
     """Counts, undiscounted returns and spaces, as plain values."""
+    buffer = as_buffer(data)
     returns, lengths = episode_returns(buffer), buffer.episode_lengths
     terminated = int(buffer.terminated.sum())
     actions = buffer.action_space.describe()

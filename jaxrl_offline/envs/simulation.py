@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_offline.envs.spaces import make_env
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.envs.spaces import check_actions, make_env
 from jaxrl_offline.policies import Policy
 
 MAX_OPEN_ENVS = 128
@@ -68,8 +67,7 @@ def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]
     time = 0
     while playing.any():
         actions = np.asarray(_decide(policies, memory, seed_array, time))
-        if not np.isfinite(actions[playing]).all():
-            raise InputError(f"A policy gave a non-finite action at step {time} of an episode, so it has no return.")
+        check_actions(actions[playing], space)
         next_observations, rewards = observations.copy(), np.zeros(playing.shape)
         terminated, truncated = np.zeros((2, *playing.shape), bool)
         for policy, episode in zip(*np.nonzero(playing), strict=True):

@@ -13,6 +13,8 @@ from jaxrl_offline.errors import InputError
 
 
 def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
+    if not isinstance(env_id, str):
+        raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1". Register your own first.')
     try:
         return gym.make(env_id, max_episode_steps=max_steps)
     except (gym.error.Error, ImportError) as error:
@@ -45,6 +47,19 @@ def check_spaces(env_id: str, observation_size: int, actions: dict[str, Any], ow
                 f"{owner} has actions from {actions['low']} to {actions['high']}, outside {env_id}'s bounds, "
                 f"{low.tolist()} to {high.tolist()}. Check that they belong together."
             )
+
+
+def check_actions(actions: np.ndarray, space: gym.Space) -> None:
+    """Refuse a batch of a policy's actions that the environment would misread."""
+    whole = actions.dtype.kind in "biu"
+    if isinstance(space, gym.spaces.Discrete):
+        fits = whole and actions[0].size == 1 and all(space.contains(int(label)) for label in np.unique(actions))
+    else:
+        fits = whole != isinstance(space, gym.spaces.Box) and actions[0].size == math.prod(space.shape or ())
+    if not fits or not np.isfinite(actions).all():
+        raise InputError(
+            f"A policy gave actions such as {np.unique(actions)[-3:]}, which are not finite ones of {space}."
+        )
 
 
 def _action_space_if_fitting(env_id: str, observation_size: int, actions: dict[str, Any], owner: str) -> gym.Space:

@@ -102,8 +102,9 @@ class FQE(Learner):
             return self.q_values(state.target_q, buffer, inputs, observations, actions, self.full_horizon).mean()
 
         values = jax.lax.map(first_value, (buffer.first_rows, inputs.first_actions), batch_size=4096)
-        values = jnp.clip(values, *inputs.extremes.return_range(self.gamma, self.full_horizon))
-        return {"estimate": values.mean() * buffer.scaling.reward_unit}
+        # Clipping each noisy value before the mean would bias it wherever values lie near an end, as with rare rewards.
+        mean = jnp.clip(values.mean(), *inputs.extremes.return_range(self.gamma, self.full_horizon))
+        return {"estimate": mean * buffer.scaling.reward_unit}
 
     @property
     def full_horizon(self) -> float:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import logged_value, time_limit
+from jaxrl_offline.data.episodes import check_first_states, logged_value, time_limit
 from jaxrl_offline.data.loading import as_buffer
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
@@ -49,6 +49,7 @@ def evaluate(
     """
     trials, policies = trials_and_policies(subject)
     logged = _data_for(subject, data)
+    check_first_states(logged)
     buffer = _with_signal(logged, signal)
     objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
     settings = validated(

@@ -53,6 +53,8 @@ class FQEEstimator:
         """Check the settings and the data, settle the budget, and call each policy over the log."""
         for name in {"gamma", "horizon"} & set(overrides):
             raise InputError(f'"learner.{name}" names the value, not how it is fitted. Pass --{name} instead.')
+        if "steps" in overrides:
+            raise InputError("The budget is not among FQE's own settings. Pass it as evaluate(..., steps=N).")
         named = {"gamma": objective.gamma, "horizon": objective.horizon}
         fqe = with_clock(parse_settings(FQE, {**overrides, **named}, prefix="learner."), buffer)
         fqe.check(buffer)

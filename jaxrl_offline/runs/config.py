@@ -77,7 +77,7 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
     }
     if "name" not in learner_values:
         raise InputError(f"No learner is named. Pass --learner with one of: {', '.join(LEARNERS)}.")
-    learner = learner_from_config(learner_values)
+    learner = learner_from_config({"name": learner_values["name"]})
 
     def section(cls: type) -> dict[str, Any]:
         return {field.name: values[field.name] for field in fields(cls) if field.name in values}
@@ -90,7 +90,7 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
     if not isinstance(values.get("data"), str):
         raise InputError("No dataset is named. Pass --data with an HDF5 or NPZ file.")
     return TrainConfig(
-        learner=learner,
+        learner=learner_from_config(learner_values),
         data=values["data"],
         data_options=parse_settings(DataOptions, section(DataOptions)),
         settings=parse_settings(RunSettings, section(RunSettings)),
@@ -110,7 +110,7 @@ def _dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
 def _yaml_problem(error: yaml.YAMLError) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1} is not valid YAML: {error.problem}."
-    return f"not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text."
+    return f"not valid YAML: {str(error).splitlines()[0]}. A config is UTF-8 text; a dataset goes after --data."
 
 
 class _NoRepeatsLoader(yaml.SafeLoader):

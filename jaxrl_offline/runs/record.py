@@ -76,7 +76,8 @@ class RunRecord:
     def conflict_with(self, wanted: "RunRecord") -> str | None:
         """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
         ours, theirs = self._identity(), wanted._identity()
-        if ours["learner.name"] == theirs["learner.name"] and self.data.fingerprint != wanted.data.fingerprint:
+        same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
+        if same_job and self.data.fingerprint != wanted.data.fingerprint:
             return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
         for key, value in ours.items():
             if theirs.get(key) != value:

@@ -10,7 +10,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.ope import fqe_estimator
 from jaxrl_offline.runs.checkpoints import Checkpoints
 from tests.corridor import STATES, TablePolicy, corridor_log, exact_values, from_first_states
-from tests.logs import TINY, files_in, random_log
+from tests.logs import TINY, files_in, random_arrays, random_log
 
 LOG = corridor_log(exits=False, limit=4, episodes=2000, starts=range(STATES))
 QUICK = {"steps": 4000, "checkpoint_every": 2000}
@@ -89,7 +89,8 @@ class Constant(jo.Policy):
         (RIGHT, LOG, {"gamma": 1, "horizon": math.inf}, "gamma 1 have no end"),
         (RIGHT, LOG, {"gamma": 1.5}, '"gamma" is 1.5'),
         (RIGHT, LOG, {"horizon": 0}, '"horizon" is 0'),
-        (RIGHT, LOG, {"fqe": {"hiden": [4]}}, 'Did you mean "learner.hidden"'),
+        (RIGHT, LOG, {"fqe": {"hiden": [4]}}, 'Did you mean "hidden"'),
+        (RIGHT, LOG, {"fqe": {"steps": 5}}, "steps=N"),
         (RIGHT, LOG, {"fqe": {"gamma": 0.5}}, "--gamma"),
         (RIGHT, random_log(), {"signal": "cost"}, "no costs"),
         (TablePolicy(np.ones((STATES, 2))), LOG, {}, "sum to 1"),
@@ -103,6 +104,14 @@ class Constant(jo.Policy):
 def test_bad_requests(policy, log, options, message):
     with pytest.raises(jo.InputError, match=message):
         jo.evaluate(policy, log, **options)
+
+
+@pytest.mark.parametrize("left_out", [None, "timeouts"])
+def test_shuffled_rows_hide_the_first_states(left_out):
+    order = np.random.default_rng(0).permutation(120)
+    shuffled = jo.load_dataset({key: array[order] for key, array in random_arrays().items() if key != left_out})
+    with pytest.raises(jo.InputError, match="first states are unknown"):
+        jo.evaluate(Constant(np.int32(0)), shuffled)
 
 
 def test_a_log_of_another_task_is_refused(run):

@@ -37,6 +37,21 @@ def test_batched_rollouts_match_a_plain_loop():
     assert trial.discounted_standard_error == pytest.approx(stats.sem(discounted))
 
 
+class Fixed(jo.Policy):
+    action: float
+
+    def act(self, observation, key):
+        return self.action
+
+
+@pytest.mark.parametrize(
+    ("action", "env"), [(1, "Pendulum-v1"), (np.nan, "Pendulum-v1"), (5, "CartPole-v1"), (0.5, "CartPole-v1")]
+)
+def test_actions_that_do_not_fit_the_environment(action, env):
+    with pytest.raises(jo.InputError, match="A policy gave actions"):
+        jo.rollout(Fixed(action), env, episodes=2)
+
+
 def test_the_mean_over_seeds_has_a_t_interval_and_names_what_it_left_out():
     mean = mean_over_seeds([1.0, None, 2.0, 6.0])
     assert (mean.low, mean.high) == pytest.approx(stats.ttest_1samp([1, 2, 6], 0).confidence_interval(0.95))
