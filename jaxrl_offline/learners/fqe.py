@@ -10,7 +10,7 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.episodes import check_bellman_targets
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
@@ -78,10 +78,7 @@ class FQE(Learner):
     ) -> tuple[FQEState, Metrics]:
         row_key, time_key = jax.random.split(key)
         rows = buffer.sample_rows(row_key, self.batch_size)
-        batch = buffer.batch(rows)
-        steps_left = self._steps_left(time_key, buffer, rows)
-        batch = batch.replace(has_target=(batch.has_target & (steps_left > 0)) | (steps_left == 1))
-        steps_left = jnp.maximum(steps_left, 1)
+        batch, steps_left = self._timed_batch(time_key, buffer, rows)
         targets = self.targets(state, buffer, inputs, rows, steps_left)
 
         def loss(q: Network) -> tuple[Array, Metrics]:
@@ -105,6 +102,20 @@ class FQE(Learner):
         # Clipping each noisy value before the mean would bias it wherever values lie near an end, as with rare rewards.
         mean = jnp.clip(values.mean(), *inputs.extremes.return_range(self.gamma, self.full_horizon))
         return {"estimate": mean * buffer.scaling.reward_unit}
+
+    @jax.jit
+    def corrected(self, estimate: float, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs) -> Array:
+        """Add the whole log's mean Bellman error: an exact regression leaves none, but Adam plays down rare rewards."""
+
+        def error(row: Array) -> tuple[Array, Array]:
+            batch, steps_left = self._timed_batch(jax.random.key(row), buffer, row[None])
+            values = self.q_values(state.target_q, buffer, inputs, batch.observations, batch.actions, steps_left)
+            return self.targets(state, buffer, inputs, row[None], steps_left) - values, batch.has_target
+
+        errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=4096)
+        unit = buffer.scaling.reward_unit
+        low, high = inputs.extremes.return_range(self.gamma, self.full_horizon)
+        return jnp.clip(estimate + errors.mean(where=has_target) * unit, low * unit, high * unit)
 
     @property
     def full_horizon(self) -> float:
@@ -144,11 +155,16 @@ class FQE(Learner):
             outputs = q(*features, actions)[:, 0]
         return inputs.value_offset * share_left + inputs.value_scale * outputs
 
+    def _timed_batch(self, key: PRNGKeyArray, buffer: ReplayBuffer, rows: Array) -> tuple[Batch, Array]:
+        batch, steps_left = buffer.batch(rows), self._steps_left(key, buffer, rows)
+        has_target = (batch.has_target & (steps_left > 0)) | (steps_left == 1)
+        return batch.replace(has_target=has_target), jnp.maximum(steps_left, 1)
+
     def _steps_left(self, key: PRNGKeyArray, buffer: ReplayBuffer, rows: Array) -> Float[Array, " batch"]:
         if self.horizon and self.logged_time:
             first_rows = buffer.episode_bounds[jnp.searchsorted(buffer.episode_bounds, rows, side="right") - 1]
             return (self.horizon - (rows - first_rows)).astype(jnp.float32)
         # If dynamics do not depend on the time, any transition can teach any step, which fits far better.
         if self.horizon:
-            return jax.random.randint(key, (self.batch_size,), 1, self.horizon + 1).astype(jnp.float32)
-        return jnp.full(self.batch_size, jnp.inf)
+            return jax.random.randint(key, rows.shape, 1, self.horizon + 1).astype(jnp.float32)
+        return jnp.full(rows.shape, jnp.inf)

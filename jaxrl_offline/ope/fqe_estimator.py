@@ -95,4 +95,6 @@ class FQEEstimator:
         reason = refusals.unsettled(self.fqe, readings, result.step, horizon, spread) or refusals.pinned(
             self.fqe, state, self.buffer, inputs, walks, horizon
         )
-        return Estimate(refused=reason) if reason else Estimate(value=readings[result.step])
+        if reason:
+            return Estimate(refused=reason)
+        return Estimate(value=float(self.fqe.corrected(readings[result.step], state, self.buffer, inputs)))

@@ -70,11 +70,11 @@ def test_an_outcome_paid_at_a_deadline_that_the_observation_does_not_show(episod
             jo.evaluate(AlwaysOne(), log, horizon=7)
 
 
-def test_rare_rewards_are_not_overstated():
+def test_rare_rewards_evaluate_to_their_mean():
     rng = np.random.default_rng(14)
     observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
     log = one_step_log(observations, np.ones(20_000, int), rewards)
-    assert estimate(AlwaysOne(), log) == pytest.approx(rewards.mean(), rel=0.1)
+    assert estimate(AlwaysOne(), log) == pytest.approx(rewards.mean(), rel=0.01)
 
 
 class AlwaysOne(jo.Policy):
