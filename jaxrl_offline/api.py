@@ -9,6 +9,8 @@ from jaxrl_offline.learners import BCQ, FQI, LEARNERS, DiscreteBCQ, Learner
 from jaxrl_offline.learners.fqe import FQE
 from jaxrl_offline.ope.evaluation import evaluate
 from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.runs.collection import collect
+from jaxrl_offline.runs.prediction import predict
 from jaxrl_offline.runs.rollouts import rollout
 from jaxrl_offline.runs.run import Run, restore
 from jaxrl_offline.runs.training import train
@@ -25,10 +27,12 @@ __all__ = [
     "Policy",
     "ReplayBuffer",
     "Run",
+    "collect",
     "evaluate",
     "from_arrays",
     "inspect",
     "load_dataset",
+    "predict",
     "restore",
     "rollout",
     "train",

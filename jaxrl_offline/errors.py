@@ -1,7 +1,7 @@
 """The one exception that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -15,3 +15,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
         name.lower(), names, n=1
     )
     return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(names)}."
+
+
+def check_known(settings: Iterable[str], known: Collection[str], prefix: str = "") -> None:
+    for name in settings:
+        if name not in known:
+            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(str(name), known)}')

@@ -1,13 +1,17 @@
 """The policy protocol. Rollouts, evaluation and deployment all call a policy through it."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_offline.data.kinds import is_table
 from jaxrl_offline.errors import InputError
 
 
@@ -46,3 +50,33 @@ class DiscretePolicy(Policy):
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Int[Array, "*batch"]:
         probabilities = self.probabilities(observation)
         return self.action_labels(probabilities.shape[-1])[jax.random.categorical(key, jnp.log(probabilities))]
+
+
+def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Let a method of a policy that has a `scaling` also take named cells: a dictionary or a data frame.
+
+    Actions then come back as the log spelled them, which a JAX array cannot do for text.
+    """
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def wrapper(policy: Any, observation: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not is_table(observation):
+                _check_something_is_allowed(policy, observation)
+                return method(policy, observation, *arguments, **keywords)
+            from jaxrl_offline.data.tables.new_rows import observations_of, spelled
+
+            result = method(policy, observations_of(observation, policy.scaling), *arguments, **keywords)
+            return spelled(result, policy.scaling.action_space) if gives_actions else result
+
+        return wrapper
+
+    return decorate
+
+
+def _check_something_is_allowed(policy: Any, observation: Any) -> None:
+    schema = policy.scaling.schema
+    if schema and schema.allowed and not isinstance(observation, jax.core.Tracer):
+        values = np.atleast_1d(observation)
+        if values.shape[-1] == policy.scaling.width and not policy.scaling.allowed(values).any(axis=-1).all():
+            raise InputError("An observation allows none of the logged actions, so the policy has none to give.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from flax import struct
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.errors import InputError, check_known
 
 T = TypeVar("T")
 
@@ -39,10 +39,7 @@ def static(default: T) -> T:
 
 def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build the dataclass `cls`, refusing unknown names and values out of range."""
-    known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-    for name in values:
-        if name not in known:
-            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(str(name), known)}')
+    check_known(values, [field.name for field in dataclasses.fields(cls)], prefix)  # type: ignore[arg-type]
     try:
         return TypeAdapter(cls).validate_python(dict(values))
     except ValidationError as error:

@@ -45,3 +45,13 @@ def assert_identical(tree, other):
 
 def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_log(log, other):
+    for name in ("observations", "actions", "rewards", "next_observations", "terminated", "has_target"):
+        np.testing.assert_array_equal(getattr(log, name), getattr(other, name), name, strict=True)
+    for name in ("episode_bounds", "costs", "propensities", "groups", "offline"):
+        np.testing.assert_array_equal(getattr(log, name), getattr(other, name), name)
+    assert jo.inspect(log)["fingerprint"] == jo.inspect(other)["fingerprint"]
+    assert list(jo.inspect(log)["categories"].values()) == list(jo.inspect(other)["categories"].values())
+    assert log.action_space.describe().get("labels") == other.action_space.describe().get("labels")

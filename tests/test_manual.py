@@ -29,7 +29,11 @@ def examples(page):
         if language == "python":
             yield compile(code, page.name, "exec")
         else:
-            yield from (shlex.split(line)[1:] for line in code.splitlines() if line.startswith("jaxrl-offline "))
+            yield from (
+                shlex.split(line)[1:]
+                for line in code.replace("\\\n", "").splitlines()
+                if line.startswith("jaxrl-offline ")
+            )
 
 
 def test_the_demo_improves_on_its_log_and_fqe_agrees_with_the_simulator(demo):

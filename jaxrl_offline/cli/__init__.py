@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from jaxrl_offline.cli import demo, evaluate, inspect, rollout, train
+from jaxrl_offline.cli import collect, demo, evaluate, inspect, predict, rollout, train
 from jaxrl_offline.errors import InputError
 
 app = typer.Typer(
@@ -16,7 +16,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, inspect.inspect, train.train, rollout.rollout, evaluate.evaluate):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    rollout.rollout,
+    collect.collect,
+):
     app.command()(command)
 
 _INTERRUPTED = 130  # The status that Typer gives a KeyboardInterrupt.

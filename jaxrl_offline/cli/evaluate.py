@@ -1,16 +1,17 @@
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from jaxrl_offline.cli import options
-from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.cli.reading import with_reading_options
+from jaxrl_offline.errors import InputError, check_known, suggest
 
 _ESTIMATORS = ("fqe",)
 _LOOP_SETTINGS = ("steps", "seed", "checkpoint_every", "keep_checkpoints")
 
 
+@with_reading_options
 def evaluate(
     run: options.RunPath,
     data: Annotated[str, Option("--data", metavar="DATA", help="The log to estimate from.")],
@@ -21,13 +22,11 @@ def evaluate(
     assignments: options.Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep results and checkpoints here.")] = None,
     step: options.Step = None,
-    actions: options.Actions = None,
-    episode_end: options.EpisodeEnd = None,
-    time_limit: options.TimeLimit = None,
     as_json: options.Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Estimate what a run's policies are worth from a log alone."""
-    from jaxrl_offline.data.loading import load_dataset
     from jaxrl_offline.learners.fqe import FQE
     from jaxrl_offline.ope import evaluation
     from jaxrl_offline.report.values import evaluation_text
@@ -39,17 +38,13 @@ def evaluate(
         if name.strip() not in _ESTIMATORS:
             raise InputError(f'Unknown estimator "{name}". {suggest(name, _ESTIMATORS)}')
     values = parse_overrides(assignments or [])
-    known = [*_LOOP_SETTINGS, *(f"learner.{name}" for name in settings_of(FQE()))]
-    for key in values:
-        if key not in known:
-            raise InputError(f'Unknown setting "{key}". {suggest(key, known)}')
+    check_known(values, [*_LOOP_SETTINGS, *(f"learner.{name}" for name in settings_of(FQE()))])
     steps = options.parse_horizon(horizon)
 
     restored = restore(run, step)
-    reading = options.given(actions=actions, episode_end=episode_end, time_limit=time_limit)
     result = evaluation.evaluate(
         restored,
-        load_dataset(data, **asdict(restored.record.data.options) | reading),
+        evaluation.data_for(restored, data, **reading),
         gamma=gamma,
         horizon=steps,
         signal=signal,

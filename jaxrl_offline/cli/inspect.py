@@ -1,21 +1,23 @@
-from typing import Annotated
+import logging
+from typing import Annotated, Any
 
 from typer import Argument
 
-from jaxrl_offline.cli.options import Actions, EpisodeEnd, Json, TimeLimit, show
+from jaxrl_offline.cli.options import Json, show
+from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 
 
+@with_reading_options
 def inspect(
-    data: Annotated[str, Argument(metavar="DATA", help="An HDF5 or NPZ file.", show_default=False)],
-    actions: Actions = None,
-    episode_end: EpisodeEnd = None,
-    time_limit: TimeLimit = None,
+    data: Annotated[str, Argument(metavar="DATA", help=DATA_HELP, show_default=False)],
     as_json: Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Show what was understood of a dataset."""
     from jaxrl_offline.data import summary
     from jaxrl_offline.data.loading import load_dataset
     from jaxrl_offline.report.dataset import dataset_text
 
-    buffer = load_dataset(data, actions=actions, episode_end=episode_end, time_limit=time_limit)
-    show(summary.inspect(buffer), dataset_text, as_json)
+    logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # The summary lists the columns itself.
+    show(summary.inspect(load_dataset(data, **reading)), dataset_text, as_json)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,6 +12,7 @@ from jaxrl_offline.errors import InputError
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.", show_default=False)]
 Step = Annotated[int | None, Option(help="Use the checkpoint at this step, not the latest.")]
+Trial = Annotated[int | None, Option(help="Which trial, from 0. Needed if the run has several.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 Gamma = Annotated[float | None, Option(help="The discount. Default: the one that the run was trained with.")]
 Horizon = Annotated[
@@ -20,19 +21,6 @@ Horizon = Annotated[
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting, such as learner.batch_size=64. Repeatable."),
-]
-
-_READING = "Reading the data"
-Actions = Annotated[
-    Literal["discrete", "continuous"] | None,
-    Option(help="The kind of action, where the file does not show it.", rich_help_panel=_READING),
-]
-EpisodeEnd = Annotated[
-    Literal["terminal", "timeout"] | None,
-    Option(help="What an episode's end is when not flagged as terminated. Default: timeout.", rich_help_panel=_READING),
-]
-TimeLimit = Annotated[
-    int | None, Option(help="Cut episodes at this length, if time-outs are not marked.", rich_help_panel=_READING)
 ]
 
 

@@ -1,27 +1,28 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxrl_offline.cli.options import Actions, Assignments, EpisodeEnd, Json, TimeLimit, given, show
+from jaxrl_offline.cli.options import Assignments, Json, given, show
+from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 
 
+@with_reading_options
 def train(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")],
     config: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")] = None,
     learner: Annotated[str | None, Option(metavar="NAME", help="bcq, discrete_bcq or fqi.")] = None,
-    data: Annotated[str | None, Option("--data", metavar="DATA", help="An HDF5 or NPZ file.")] = None,
+    data: Annotated[str | None, Option("--data", metavar="DATA", help=DATA_HELP)] = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
     seeds: Annotated[int | None, Option(help="How many seeds to train. Default: 1.")] = None,
     first_seed: Annotated[int | None, Option(help="Seeds count up from this one. Default: 0.")] = None,
     steps: Annotated[int | None, Option(help="Total steps that each seed should reach.")] = None,
     assignments: Assignments = None,
-    actions: Actions = None,
-    episode_end: EpisodeEnd = None,
-    time_limit: TimeLimit = None,
     as_json: Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Train many seeds at once from a dataset, or resume or extend a run."""
     from jaxrl_offline.data.loading import as_buffer
@@ -32,7 +33,7 @@ def train(
     values = read_config(config) if config else {}
     values |= parse_overrides(assignments or [])
     values |= given(**{"learner.name": learner}, data=data, env=env, seeds=seeds, first_seed=first_seed, steps=steps)
-    values |= given(actions=actions, episode_end=episode_end, time_limit=time_limit)
+    values |= {f"columns.{role}": names for role, names in reading.pop("columns", {}).items()} | reading
     resolved = resolve_config(values)
 
     buffer = as_buffer(resolved.data, resolved.data_options)

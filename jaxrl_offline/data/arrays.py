@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxrl_offline.data import columns
-from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.errors import InputError
@@ -24,6 +25,7 @@ def from_arrays(
     truncated: Any = None,
     next_observations: Any = None,
     costs: Any = None,
+    propensities: Any = None,
     action_bounds: tuple[Any, Any] | None = None,
     action_kind: Literal["discrete", "continuous"] | None = None,
     episode_end: Literal["terminal", "timeout"] | None = None,
@@ -45,6 +47,8 @@ def from_arrays(
         next_observations = columns.vectors("next_observations", next_observations)
     if costs is not None:
         costs = columns.scalars("costs", costs)
+    if propensities is not None:
+        propensities = columns.propensities(propensities, space)
     columns_by_name = {
         "actions": actions,
         "rewards": rewards,
@@ -52,6 +56,7 @@ def from_arrays(
         "truncated": truncated,
         "next_observations": next_observations,
         "costs": costs,
+        "propensities": propensities,
     }
     check_lengths({"observations": observations} | columns_by_name)
     if next_observations is not None and next_observations.shape != observations.shape:
@@ -63,25 +68,46 @@ def from_arrays(
     ends = _episode_ends(observations, next_observations, terminated, truncated, options.time_limit)
     if options.episode_end == "terminal":
         terminated = ends
-    if next_observations is None:
-        has_target = terminated | ~ends
-        next_observations = observations[np.arange(len(ends)) + ~ends]
-    else:
-        has_target = np.ones_like(ends)
+    scaling = Scaling.fit(observations, rewards, space)
+    buffer = assemble(observations, actions, rewards, next_observations, terminated, ends, scaling)
+    buffer = buffer.replace(costs=costs, propensities=propensities, options=options)
+    return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
 
-    buffer = ReplayBuffer(
+
+def assemble(
+    observations: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    next_observations: np.ndarray | None,
+    terminated: np.ndarray,
+    ends: np.ndarray,
+    scaling: Scaling,
+) -> ReplayBuffer:
+    """A buffer of checked arrays. Without next observations, each row's is the following row of its episode."""
+    return ReplayBuffer(
         observations=observations,
         actions=actions,
         rewards=rewards,
-        next_observations=next_observations,
+        next_observations=following(observations, ends) if next_observations is None else next_observations,
         terminated=terminated,
-        has_target=has_target,
+        has_target=terminated | ~ends if next_observations is None else np.ones_like(ends),
         episode_bounds=np.append(0, np.flatnonzero(ends) + 1).astype(np.int32),
-        scaling=Scaling.fit(observations, rewards, space),
-        costs=costs,
-        options=options,
+        scaling=scaling,
     )
-    return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
+
+
+def following(observations: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Each row's successor in its episode, or the row itself where it is the last."""
+    return observations[np.arange(len(ends)) + ~ends]
+
+
+def cut_at(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
+    """Episode ends, with one more wherever an episode reaches the time limit."""
+    if time_limit is None:
+        return ends
+    rows = np.arange(len(ends))
+    episode_start = np.maximum.accumulate(np.where(np.roll(ends, 1), rows, 0))
+    return ends | ((rows - episode_start + 1) % time_limit == 0)
 
 
 def check_lengths(arrays: dict[str, np.ndarray | None]) -> None:
@@ -118,7 +144,7 @@ def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) ->
 
 def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
     """For each row but the last, whether its next observation is the following row's."""
-    return np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6).all(axis=1)
+    return np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6, equal_nan=True).all(axis=1)
 
 
 def _episode_ends(
@@ -144,9 +170,4 @@ def _episode_ends(
             )
     elif truncated is None and time_limit is None and not ends.all():
         logger.warning("The log marks no time-outs. If a time limit cut its episodes, pass --time-limit.")
-
-    if time_limit is not None:
-        rows = np.arange(len(ends))
-        episode_start = np.maximum.accumulate(np.where(np.roll(ends, 1), rows, 0))
-        ends |= (rows - episode_start + 1) % time_limit == 0
-    return ends
+    return cut_at(ends, time_limit)

@@ -1,7 +1,6 @@
 """The replay buffer: one immutable pytree of arrays that every learner and every seed reads."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,20 +8,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import Reading, Schema
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
-from jaxrl_offline.settings import Count, static
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """What a user says about a log where its arrays do not."""
-
-    actions: Literal["discrete", "continuous"] | None = None
-    episode_end: Literal["terminal", "timeout"] | None = None
-    """How to read the ends of episodes that are not flagged as terminated. The default is as time-outs."""
-    time_limit: Count | None = None
-    """Cut episodes after this many steps, for logs that do not mark their time-outs."""
+from jaxrl_offline.settings import static
 
 
 class Batch(struct.PyTreeNode):
@@ -34,6 +24,9 @@ class Batch(struct.PyTreeNode):
     next_observations: Float[Array, "batch features"]
     terminated: Bool[Array, " batch"]
     has_target: Bool[Array, " batch"]
+    allowed: Bool[Array, "batch labels"] | None
+    next_allowed: Bool[Array, "batch labels"] | None
+    """None if the log allows every action everywhere."""
 
     def backup(self, gamma: float, next_values: Float[Array, " batch"]) -> Float[Array, " batch"]:
         """The Bellman target. Only a termination stops bootstrapping; a time-out does not."""
@@ -51,6 +44,7 @@ class ReplayBuffer(struct.PyTreeNode):
     """
 
     observations: HostOrDevice
+    """NaN marks an empty cell. If the log has a `schema`, that says what each number stands for."""
     actions: HostOrDevice
     rewards: HostOrDevice
     next_observations: HostOrDevice
@@ -62,8 +56,15 @@ class ReplayBuffer(struct.PyTreeNode):
     """Episode i is rows `episode_bounds[i]` up to `episode_bounds[i + 1]`."""
     scaling: Scaling
     costs: HostOrDevice | None = None
+    propensities: HostOrDevice | None = None
+    """The logging policy's probability of each logged action, or its density if actions are continuous."""
+    groups: HostOrDevice | None = None
+    """By episode, the number of its group."""
+    offline: HostOrDevice | None = None
+    """By episode, whether its regime is offline, and not online."""
     path: str | None = static(None)
     options: DataOptions = static(DataOptions())
+    reading: Reading = static(Reading())
 
     @property
     def steps(self) -> int:
@@ -75,7 +76,12 @@ class ReplayBuffer(struct.PyTreeNode):
 
     @property
     def observation_size(self) -> int:
-        return int(self.observations.shape[1])
+        """How many features networks see."""
+        return self.schema.features if self.schema else int(self.observations.shape[1])
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.scaling.schema
 
     @property
     def action_space(self) -> ActionSpace:
@@ -102,7 +108,12 @@ class ReplayBuffer(struct.PyTreeNode):
         return self.replace(scaling=self.scaling.replace(action_space=action_space))
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
-        return self.replace(rewards=rewards, scaling=Scaling.fit(self.observations, rewards, self.action_space))
+        scaling = Scaling.fit(self.observations, rewards, self.action_space, self.schema)
+        return self.replace(rewards=rewards, scaling=scaling)
+
+    def for_learners(self) -> Self:
+        """Without what only describes the file, which would otherwise recompile for each new one."""
+        return self.replace(path=None, options=DataOptions(), reading=Reading(), propensities=None, groups=None)
 
     def sample_rows(self, key: PRNGKeyArray, batch_size: int) -> Int[Array, " batch"]:
         return jax.random.randint(key, (batch_size,), 0, self.steps)
@@ -118,6 +129,8 @@ class ReplayBuffer(struct.PyTreeNode):
             next_observations=self.scaling.standardize(take(self.next_observations)),
             terminated=take(self.terminated),
             has_target=take(self.has_target),
+            allowed=self.scaling.allowed(take(self.observations)),
+            next_allowed=self.scaling.allowed(take(self.next_observations)),
         )
 
     def sample(self, key: PRNGKeyArray, batch_size: int) -> Batch:

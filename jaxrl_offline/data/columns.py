@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.data.limits import MAX_DISCRETE_ACTIONS
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.errors import InputError
-
-MAX_DISCRETE_ACTIONS = 1000
 
 
 def numbers(name: str, values: Any) -> np.ndarray:
@@ -55,6 +54,31 @@ def flags(name: str, values: Any) -> np.ndarray:
     if stray.size:
         raise InputError(f'"{name}", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. A flag must be 0 or 1.')
     return array == 1
+
+
+def propensities(values: Any, space: ActionSpace) -> np.ndarray:
+    """In float64, because the density of an action with many dimensions can lie beyond float32."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size != len(array):
+        raise InputError(
+            f'"propensities" has shape {array.shape} and type {array.dtype}, but needs one number per step.'
+        )
+    array = array.astype(np.float64).ravel()
+    if (stray := np.flatnonzero(~valid_propensities(array, space))).size:
+        raise InputError(
+            f'"propensities", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. {propensity_rule(space)}'
+        )
+    return array
+
+
+def valid_propensities(values: np.ndarray, space: ActionSpace) -> np.ndarray:
+    return (values > 0) & (values <= 1 if isinstance(space, Discrete) else np.isfinite(values))
+
+
+def propensity_rule(space: ActionSpace) -> str:
+    if isinstance(space, Discrete):
+        return "A propensity is the probability of the logged action: above 0, and at most 1."
+    return "A propensity is the density of the logged action: finite, and above 0."
 
 
 def actions_and_space(values: Any, kind: str | None) -> tuple[np.ndarray, ActionSpace]:

@@ -1,4 +1,4 @@
-"""The flat layout of D4RL (v0 to v2) and d3rlpy v1: one array per quantity, episodes end to end."""
+"""The flat layout of D4RL, d3rlpy v1 and stable-baselines: one array per quantity, episodes end to end."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxrl_offline.data import columns
 from jaxrl_offline.data.arrays import check_lengths, from_arrays
-from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.naming import column_names, with_columns
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
 _SPELLINGS = {
@@ -18,6 +20,8 @@ _SPELLINGS = {
     "truncated": ("timeouts", "timeout", "time_outs", "truncated", "truncations"),
     "next_observations": ("next_observations", "next_observation", "next_obs"),
     "costs": ("costs", "cost"),
+    "propensities": ("propensities", "propensity"),
+    "episode_starts": ("episode_starts",),
     "episode_terminals": ("episode_terminals",),
     "discrete_action": ("discrete_action",),
 }
@@ -35,8 +39,10 @@ def keys_by_role(keys: Iterable[str]) -> dict[str, str]:
             raise InputError(f'keys "{found[role]}" and "{key}" mean the same thing. Keep one of them.')
         if role:
             found[role] = key
+    if "terminated" in found:
+        found.pop("episode_starts", None)
     for role in _REQUIRED:
-        if role not in found:
+        if role not in found and not (role == "terminated" and "episode_starts" in found):
             listed = ", ".join(map(str, present[:12])) + (", ..." if len(present) > 12 else "")
             advice = ' Store true ends as "terminals" and time-outs as "timeouts".' if role == "terminated" else ""
             raise InputError(f'key "{_SPELLINGS[role][0]}" is missing. Found: {listed or "no keys"}.{advice}')
@@ -51,8 +57,23 @@ def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) ->
         kind = kind or ("discrete" if discrete else "continuous")
     if "episode_terminals" in arrays:
         arrays |= _d3rlpy_flags(arrays["terminated"], arrays.pop("episode_terminals"), arrays.get("truncated"))
+    if "episode_starts" in arrays:
+        arrays |= _expert_archive_flags(arrays.pop("episode_starts"), arrays["observations"], options)
     buffer = from_arrays(**arrays, action_kind=kind, episode_end=options.episode_end, time_limit=options.time_limit)
-    return buffer.replace(options=options)
+    return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
+
+
+def _expert_archive_flags(episode_starts: Any, observations: Any, options: DataOptions) -> dict[str, np.ndarray]:
+    """stable-baselines marks where episodes start, but not why they ended."""
+    if np.asarray(observations).dtype.kind in "SU":
+        raise InputError("its observations are the names of image files. Images are not supported.")
+    if options.episode_end is None:
+        raise InputError(
+            "it does not say whether episodes really ended or were only cut off. Pass --episode-end terminal or "
+            "--episode-end timeout."
+        )
+    starts = columns.flags("episode_starts", episode_starts)
+    return {"terminated": np.zeros_like(starts), "truncated": np.append(starts[1:], True)}
 
 
 def _d3rlpy_flags(terminals: Any, episode_terminals: Any, timeouts: Any) -> dict[str, np.ndarray]:

@@ -1,96 +1,112 @@
-"""Open a dataset file and hand its arrays to the reader of its layout."""
+"""Tell what kind of dataset a source is, and hand it to its reader."""
 
-import math
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
-import psutil
-
-from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data import array_files, minari_datasets
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
+from jaxrl_offline.data.kinds import HDF5_SUFFIXES, TABLE_FORMATS, is_frame, table_format
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.settings import validated
 
-# Checking and converting hold up to this many copies of the arrays at once.
-_WORKING_COPIES = 4
+# A file or folder, a Minari id, a pandas, Polars or Arrow frame, or a dictionary of flat arrays.
+Data: TypeAlias = Any
+
+# What the libraries raise on a damaged file; minari checks its metadata with assertions.
+_DAMAGE = (OSError, EOFError, KeyError, RuntimeError, ValueError, AssertionError, zipfile.BadZipFile, zlib.error)
 
 
 def load_dataset(
-    source: str | os.PathLike[str] | Mapping[str, Any],
+    source: Data,
     *,
     actions: Literal["discrete", "continuous"] | None = None,
     episode_end: Literal["terminal", "timeout"] | None = None,
     time_limit: int | None = None,
+    columns: Mapping[str, str | Sequence[str] | None] | None = None,
+    categorical: str | Sequence[str] = (),
+    one_step: bool = False,
+    decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
 ) -> ReplayBuffer:
-    """Read a flat HDF5 or NPZ file, or a dictionary with the same keys."""
-    options = validated(DataOptions(actions, episode_end, time_limit))
-    if isinstance(source, Mapping):
-        return buffer_from_flat({role: source[key] for role, key in keys_by_role(source).items()}, options)
-    path = Path(source).expanduser()
+    """Read a table or frame, an HDF5 or NPZ file, a Minari id or folder, a BCQ buffer, or a dictionary of arrays.
+
+    `columns` names a table's columns by role, as in `{"obs": ["age", "lab_*"], "reward": "outcome"}`.
+    """
+    options = DataOptions().updated(
+        {
+            "actions": actions,
+            "episode_end": episode_end,
+            "time_limit": time_limit,
+            "columns": columns or {},
+            "categorical": categorical,
+            "one_step": one_step,
+            "decimal": decimal,
+            "date_order": date_order,
+        }
+    )
+    return as_buffer(source, options)
+
+
+def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> ReplayBuffer:
+    options = options or DataOptions()
+    if isinstance(data, ReplayBuffer):
+        return data
+    if is_table_source(data):
+        from jaxrl_offline.data.tables.log import buffer_from_table
+
+        return buffer_from_table(data, options).replace(path=None if is_frame(data) else str(Path(data).expanduser()))
+    if not isinstance(data, Mapping | str | os.PathLike):
+        raise InputError(f"Expected a dataset's name, a frame or a dictionary of arrays, not {type(data).__name__}.")
+    if options.columns or options.one_step:
+        raise InputError("--column and --one-step are for table files and pandas, Polars or Arrow frames.")
+    if isinstance(data, Mapping):
+        return buffer_from_flat({role: data[key] for role, key in keys_by_role(data).items()}, options)
+    path = Path(data).expanduser()
     try:
-        return buffer_from_flat(_read(path), options).replace(path=str(path))
+        return _read(path, options).replace(path=str(path), options=options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path}: cannot be read; it may be cut off or damaged ({error}). Copy or save it again."
+        ) from None
 
 
-def as_buffer(data: ReplayBuffer | str | os.PathLike[str], options: DataOptions | None = None) -> ReplayBuffer:
-    return data if isinstance(data, ReplayBuffer) else load_dataset(data, **asdict(options or DataOptions()))
+def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapping[str, Any]) -> ReplayBuffer:
+    """Read data with the `options` of a run's own log, as far as they apply to this kind."""
+    if not isinstance(data, ReplayBuffer) and not is_table_source(data):
+        options = replace(options, columns={}, one_step=False)
+    return as_buffer(data, options.updated(changes))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def is_table_source(data: Data) -> bool:
+    return is_frame(data) or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
+
+
+def _read(path: Path, options: DataOptions) -> ReplayBuffer:
+    if folder := minari_datasets.data_folder(path):
+        return minari_datasets.read_minari(folder, options)
+    if prefix := array_files.bcq_prefix(path):
+        return buffer_from_flat(array_files.read_bcq_buffer(prefix), options)
+    if not path.exists() and minari_datasets.is_id(path.as_posix()):
+        stored = minari_datasets.folder_of(path.as_posix())
+        if folder := minari_datasets.data_folder(stored):
+            return minari_datasets.read_minari(folder, options)
+        raise InputError(
+            f"no such file, and no such Minari dataset in {stored}. Run minari download, or set MINARI_DATASETS_PATH."
+        )
     if not path.is_file():
         raise InputError("this is a folder, not a dataset file." if path.is_dir() else "no such file.")
-    readers = {".h5": _read_hdf5, ".hdf5": _read_hdf5, ".hdf": _read_hdf5, ".npz": _read_npz}
-    reader = readers.get(path.suffix.lower())
-    if reader is None:
-        raise InputError(f"not a supported kind of file. Its name must end in {', '.join(readers)}.")
-    try:
-        return reader(path)
-    except InputError:
-        raise
-    except (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot be read; it may be cut off or damaged ({error}). Copy or save it again.") from None
-
-
-def _read_hdf5(path: Path) -> dict[str, Any]:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        datasets = {role: file[key] for role, key in keys_by_role(file).items()}
-        for dataset in datasets.values():
-            if not isinstance(dataset, h5py.Dataset):
-                raise InputError(f'"{dataset.name[1:]}" is a group. It must be one array with a row per step.')
-        _check_fits_memory(sum(math.prod(d.shape or ()) * max(d.dtype.itemsize, 4) for d in datasets.values()))
-        return {role: dataset[()] for role, dataset in datasets.items()}
-
-
-def _read_npz(path: Path) -> dict[str, Any]:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-        keys = keys_by_role(file)
-        assert file.zip
-        sizes = {member.filename.removesuffix(".npy"): member.file_size for member in file.zip.infolist()}
-        _check_fits_memory(sum(sizes[key] for key in keys.values()))
-        arrays = {}
-        for role, key in keys.items():
-            try:
-                arrays[role] = file[key]
-            except ValueError as error:
-                raise InputError(
-                    f'"{key}" is not a plain array of numbers ({error}). Pickled objects are never loaded.'
-                ) from None
-        return arrays
-
-
-def _check_fits_memory(size: int) -> None:
-    limit = psutil.virtual_memory().total // _WORKING_COPIES
-    if size > limit:
+    readers = dict.fromkeys(HDF5_SUFFIXES, array_files.read_hdf5) | {".npz": array_files.read_npz}
+    if (reader := readers.get(path.suffix.lower())) is None:
+        advice = " Save a spreadsheet as CSV UTF-8." if path.suffix.lower() in (".xlsx", ".xls", ".ods") else ""
         raise InputError(
-            f"its arrays take {size / 1e9:,.1f} GB; the limit is a quarter of this machine's memory, "
-            f"{limit / 1e9:,.1f} GB. Use fewer episodes or a larger machine."
+            f"not a supported kind of file. Its name must end in {', '.join([*TABLE_FORMATS, *readers])}.{advice}"
         )
+    return buffer_from_flat(reader(path), options)

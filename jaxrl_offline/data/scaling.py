@@ -6,10 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from jaxrl_offline.data.schema import Schema, codes_of
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import static
 
 
 class Scaling(struct.PyTreeNode):
@@ -18,24 +20,68 @@ class Scaling(struct.PyTreeNode):
     reward_unit: HostOrDevice
     """Rewards are divided by this and never shifted: a shift would change what ending an episode is worth."""
     action_space: ActionSpace
+    category_shares: tuple[HostOrDevice, ...] = ()
+    """For each categorical column, how often each category was logged."""
+    schema: Schema | None = static(None)
 
     @classmethod
-    def fit(cls, observations: np.ndarray, rewards: np.ndarray, action_space: ActionSpace) -> Self:
-        mean = observations.mean(axis=0, dtype=np.float64)
-        std = observations.std(axis=0, dtype=np.float64)
-        varies = observations.min(axis=0) < observations.max(axis=0)
+    def fit(
+        cls, observations: np.ndarray, rewards: np.ndarray, action_space: ActionSpace, schema: Schema | None = None
+    ) -> Self:
+        known = ~np.isnan(observations)
+        counted = True if known.all() else known | ~known.any(axis=0)
+        mean = observations.mean(axis=0, dtype=np.float64, where=counted)
+        std = observations.std(axis=0, dtype=np.float64, where=counted)
+        varies = np.fmin.reduce(observations) < np.fmax.reduce(observations)
+        shares = []
+        for index, codes in categorical_columns(schema).items():
+            positions = np.searchsorted(codes, observations[known[:, index], index])
+            shares.append((np.bincount(positions, minlength=len(codes)) / max(len(positions), 1)).astype(np.float32))
         return cls(
-            observation_mean=mean.astype(np.float32),
+            observation_mean=np.nan_to_num(mean).astype(np.float32),
             observation_std=np.where(varies, std, 1).astype(np.float32),
             reward_unit=np.asarray(np.sqrt(np.square(rewards, dtype=np.float64).mean()) or 1, np.float32),
             action_space=action_space,
+            category_shares=tuple(shares),
+            schema=schema,
         )
 
+    @property
+    def width(self) -> int:
+        """How many numbers an observation holds."""
+        return int(self.observation_mean.shape[-1])
+
     def standardize(self, observations: ArrayLike) -> Float[Array, "*batch features"]:
-        features = jnp.atleast_1d(jnp.asarray(observations, jnp.float32))
-        expected = self.observation_mean.shape[-1]
-        if features.shape[-1] != expected:
+        """Amounts, then one-hot categories, then was-missing indicators. What is missing becomes the logged mean: 0."""
+        values = jnp.atleast_1d(jnp.asarray(observations, jnp.float32))
+        if values.shape[-1] != self.width:
             raise InputError(
-                f"The observation has {features.shape[-1]} features, but the policy was trained on {expected}."
+                f"The observation has {values.shape[-1]} features, but the policy was trained on {self.width}."
             )
-        return (features - self.observation_mean) / self.observation_std
+        amounts = jnp.where(jnp.isnan(values), 0, (values - self.observation_mean) / self.observation_std)
+        if self.schema is None:
+            return amounts
+
+        categorical = categorical_columns(self.schema)
+        features, missing = [amounts[..., np.delete(np.arange(self.width), list(categorical))]], jnp.isnan(values)
+        for (index, codes), shares in zip(categorical.items(), self.category_shares, strict=True):
+            one_hot = values[..., index, None] == codes
+            known = one_hot.any(axis=-1, keepdims=True)
+            # Not divided by their spread, which would make a rare category a huge input.
+            features.append(jnp.where(known, one_hot - shares, 0))
+            missing = missing.at[..., index].set(~known[..., 0])
+        features.append(missing[..., np.flatnonzero([column.has_gaps for column in self.schema.columns])])
+        return jnp.concatenate(features, axis=-1, dtype=jnp.float32)
+
+    def allowed(self, observations: HostOrDevice) -> Bool[Array, "*batch labels"] | None:
+        """Which actions may be taken, or None if the log allows all of them everywhere."""
+        if not (self.schema and self.schema.allowed):
+            return None
+        first = len(self.schema.observations)
+        return observations[..., first : first + self.action_space.size] == 1
+
+
+def categorical_columns(schema: Schema | None) -> dict[int, np.ndarray]:
+    """The codes that each categorical column can hold, by its position."""
+    columns = schema.columns if schema else ()
+    return {i: codes_of(column.categories).astype(np.float32) for i, column in enumerate(columns) if column.categories}

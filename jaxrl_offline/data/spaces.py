@@ -1,21 +1,37 @@
 """Action spaces. Each maps actions in the user's units to the vectors that networks see."""
 
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
+from jaxrl_offline.data.names import plain_number
+from jaxrl_offline.data.schema import Labels, are_text, codes_of
+from jaxrl_offline.settings import static
+
 # NumPy on the host, a JAX array once placed on a device.
 HostOrDevice: TypeAlias = Any
 
 
 class Discrete(struct.PyTreeNode):
-    """A choice among integer labels, which need not be consecutive."""
+    """A choice among labels in ascending order, which need not be consecutive."""
 
     labels: HostOrDevice
+    """As arrays hold them: the numbers themselves, or positions in `names`."""
+    names: tuple[str, ...] | None = static(None)
+    """The labels, if they are text."""
     kind: ClassVar[str] = "discrete"
+
+    @classmethod
+    def of(cls, labels: Labels) -> Self:
+        return cls(codes_of(labels), tuple(map(str, labels)) if are_text(labels) else None)
+
+    @property
+    def user_labels(self) -> Labels:
+        numbers = np.asarray(self.labels).tolist()
+        return self.names or tuple(number if isinstance(number, int) else plain_number(number) for number in numbers)
 
     @property
     def size(self) -> int:
@@ -26,7 +42,7 @@ class Discrete(struct.PyTreeNode):
         return (actions[..., None] == self.labels).astype(jnp.float32)
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "labels": np.asarray(self.labels).tolist()}
+        return {"kind": self.kind, "labels": list(self.user_labels)}
 
 
 class Box(struct.PyTreeNode):
@@ -58,5 +74,5 @@ ActionSpace: TypeAlias = Discrete | Box
 
 def space_from_description(description: dict[str, Any]) -> ActionSpace:
     if description["kind"] == Discrete.kind:
-        return Discrete(np.asarray(description["labels"], np.int32))
+        return Discrete.of(tuple(description["labels"]))
     return Box(np.asarray(description["low"], np.float32), np.asarray(description["high"], np.float32))

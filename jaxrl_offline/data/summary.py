@@ -1,7 +1,6 @@
 """What was understood of a log, and a fingerprint that tells it from any other."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +8,10 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import episode_returns, time_limit
-from jaxrl_offline.data.loading import as_buffer
+from jaxrl_offline.data.loading import Data, as_buffer
+from jaxrl_offline.data.naming import column_names
 from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.data.suspicions import suspicions
 
 # Stored runs hold this hash, so changing the list would stop them from resuming.
 _FINGERPRINTED = ("observations", "actions", "rewards", "next_observations", "terminated", "has_target")
@@ -29,8 +30,8 @@ def fingerprint(buffer: ReplayBuffer) -> str:
     return hash_arrays([*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds])
 
 
-def inspect(data: ReplayBuffer | str | os.PathLike[str]) -> dict[str, Any]:
-    """Counts, undiscounted returns and spaces, as plain values."""
+def inspect(data: ReplayBuffer | Data) -> dict[str, Any]:
+    """Counts, undiscounted returns, spaces, columns and anything suspicious, as plain values."""
     buffer = as_buffer(data)
     returns, lengths = episode_returns(buffer), buffer.episode_lengths
     terminated = int(buffer.terminated.sum())
@@ -52,5 +53,27 @@ def inspect(data: ReplayBuffer | str | os.PathLike[str]) -> dict[str, Any]:
         "rows_without_target": int((~buffer.has_target).sum()),
         "observation_size": buffer.observation_size,
         "actions": actions,
+        **_columns(buffer),
+        "propensity_range": _range(buffer.propensities),
+        "groups": None if buffer.groups is None else len(np.unique(buffer.groups)),
+        "offline_episodes": None if buffer.offline is None else int(buffer.offline.sum()),
+        "suspicious": suspicions(buffer),
         "fingerprint": fingerprint(buffer),
     }
+
+
+def _columns(buffer: ReplayBuffer) -> dict[str, Any]:
+    schema = buffer.schema
+    columns = schema.columns if schema else ()
+    return {
+        "columns": {role: list(names) for role, names in buffer.reading.used},
+        "unused_columns": list(buffer.reading.unused),
+        "skipped": list(buffer.reading.skipped),
+        "observation_columns": column_names(buffer.scaling),
+        "categories": {column.name: list(column.categories) for column in columns if column.categories},
+        "missing_cells": schema.gap_counts(buffer.observations) if schema else {},
+    }
+
+
+def _range(values: np.ndarray | None) -> list[float] | None:
+    return None if values is None else [float(values.min()), float(values.max())]

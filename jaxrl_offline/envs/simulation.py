@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.envs.spaces import check_actions, make_env
 from jaxrl_offline.policies import Policy
 
@@ -58,9 +59,9 @@ def play(
 
 
 def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]) -> Iterator[Step]:
-    space = envs[0][0].action_space
+    space, flatten = envs[0][0].action_space, FlatObservations(envs[0][0].observation_space).flatten
     observations = np.array(
-        [[np.ravel(env.reset(seed=seed)[0]) for env, seed in zip(row, seeds, strict=False)] for row in envs], np.float32
+        [[flatten(env.reset(seed=seed)[0]) for env, seed in zip(row, seeds, strict=False)] for row in envs]
     )
     memory, seed_array = _start(policies, observations), np.asarray(seeds, np.int32)
     playing = np.ones(observations.shape[:2], bool)
@@ -74,7 +75,7 @@ def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]
             at = (policy, episode)
             action = actions[at].reshape(space.shape) if space.shape else actions[at].item()
             observation, rewards[at], terminated[at], truncated[at], _ = envs[policy][episode].step(action)
-            next_observations[at] = np.ravel(observation)
+            next_observations[at] = flatten(observation)
         yield Step(time, playing, observations, actions, rewards, next_observations, terminated)
         memory = _observe(policies, memory, actions, rewards.astype(np.float32), next_observations)
         observations, playing, time = next_observations, playing & ~terminated & ~truncated, time + 1

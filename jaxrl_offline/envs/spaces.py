@@ -1,14 +1,18 @@
 """Make a Gymnasium environment, and check that a log or a policy belongs to it."""
 
 import math
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from jaxrl_offline.data.arrays import with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.names import folded, listed
+from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Box
+from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.errors import InputError
 
 
@@ -31,15 +35,15 @@ def step_limit(env_id: str) -> int:
 
 def adopt_spaces(buffer: ReplayBuffer, env_id: str) -> ReplayBuffer:
     """Check the log against the environment, and take the environment's action bounds."""
-    space = _action_space_if_fitting(env_id, buffer.observation_size, buffer.action_space.describe(), buffer.name)
+    space = _action_space_if_fitting(env_id, buffer.scaling, buffer.name)
     if isinstance(space, gym.spaces.Box):
         return with_action_bounds(buffer, space.low.ravel(), space.high.ravel(), owner=f"{env_id}'s")
     return buffer
 
 
-def check_spaces(env_id: str, observation_size: int, actions: dict[str, Any], owner: str) -> None:
+def check_spaces(env_id: str, scaling: Scaling, owner: str) -> None:
     """Refuse an environment that could not take every action of a policy with these spaces."""
-    space = _action_space_if_fitting(env_id, observation_size, actions, owner)
+    space, actions = _action_space_if_fitting(env_id, scaling, owner), scaling.action_space.describe()
     if isinstance(space, gym.spaces.Box):
         low, high = space.low.ravel(), space.high.ravel()
         if (actions["low"] < low - 1e-6 * np.abs(low)).any() or (actions["high"] > high + 1e-6 * np.abs(high)).any():
@@ -62,20 +66,28 @@ def check_actions(actions: np.ndarray, space: gym.Space) -> None:
         )
 
 
-def _action_space_if_fitting(env_id: str, observation_size: int, actions: dict[str, Any], owner: str) -> gym.Space:
+def _action_space_if_fitting(env_id: str, scaling: Scaling, owner: str) -> gym.Space:
     with make_env(env_id) as env:
         observations, space = env.observation_space, env.action_space
+    names, actions, schema = FlatObservations(observations).names, scaling.action_space.describe(), scaling.schema
 
     def mismatch(theirs: str, ours: str) -> InputError:
         return InputError(f"{env_id} has {theirs}, but {owner} has {ours}. Check that they belong together.")
 
-    if observations.shape is None or math.prod(observations.shape) != observation_size:
-        raise mismatch(f"observations of shape {observations.shape}", f"{observation_size} features")
+    if len(names) != scaling.width:
+        raise mismatch(f"observations of shape {observations.shape or (len(names),)}", f"{scaling.width} features")
+    if schema and (schema.allowed or any(are_text(column.categories) for column in schema.columns)):
+        raise mismatch("observations that are plain numbers", "text categories or allowed columns")
+    if schema and not schema.ordered and list(map(folded, names)) != list(map(folded, column_names(scaling))):
+        raise InputError(
+            f"{owner} has its columns in alphabetical order ({listed(column_names(scaling))}), which need not be "
+            f"{env_id}'s. When training, list them in the environment's order: --column obs=A,B and --column action=."
+        )
     if actions["kind"] == Box.kind:
         if not isinstance(space, gym.spaces.Box) or space.low.size != len(actions["low"]):
             raise mismatch(f"the actions {space}", f"{len(actions['low'])} continuous action column(s)")
     elif not isinstance(space, gym.spaces.Discrete):
         raise mismatch(f"the actions {space}", "discrete ones")
-    elif strays := [label for label in actions["labels"] if not space.contains(label)]:
+    elif strays := [label for label in actions["labels"] if not (isinstance(label, int) and space.contains(label))]:
         raise mismatch(f"the actions {space}", f"the action {strays[0]}")
     return space

@@ -15,7 +15,7 @@ from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.vae import VAE, generate_actions
 from jaxrl_offline.networks import Network, Trainable
-from jaxrl_offline.policies import Policy
+from jaxrl_offline.policies import Policy, takes_rows
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
 
 Critics = tuple[Network, Network]
@@ -49,6 +49,7 @@ class BCQPolicy(Policy):
     max_perturbation: Array
     candidates: int = struct.field(pytree_node=False)
 
+    @takes_rows(gives_actions=True)
     @jax.jit
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Float[Array, "*batch action"]:
         space = self.scaling.action_space

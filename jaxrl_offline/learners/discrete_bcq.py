@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.learners.greedy import GreedyPolicy
+from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
 
@@ -31,8 +31,9 @@ class DiscreteBCQPolicy(GreedyPolicy):
     classifier: Network
     threshold: Array
 
-    def scores(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch labels"]:
-        return mask_unlikely(self.q(features), self.classifier(features), self.threshold)
+    def scores(self, features: Float[Array, "*batch features"], allowed: Array | None) -> Float[Array, "*batch labels"]:
+        # The logits are masked first, so that "likely" is judged against the likeliest allowed action.
+        return mask_unlikely(self.q(features), only_allowed(self.classifier(features), allowed), self.threshold)
 
 
 class DiscreteBCQState(struct.PyTreeNode):
@@ -73,7 +74,7 @@ class DiscreteBCQ(Learner):
         self, key: PRNGKeyArray, state: DiscreteBCQState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[DiscreteBCQState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
-        choices = self.policy(state).scores(batch.next_observations).argmax(axis=-1, keepdims=True)
+        choices = self.policy(state).scores(batch.next_observations, batch.next_allowed).argmax(axis=-1, keepdims=True)
         next_values = jnp.take_along_axis(state.target_q(batch.next_observations), choices, axis=-1)[:, 0]
         targets = batch.backup(self.gamma, next_values)
 
@@ -87,7 +88,7 @@ class DiscreteBCQ(Learner):
 
         def classifier_loss(classifier: Network) -> tuple[Array, Metrics]:
             logits = classifier(batch.observations)
-            cross_entropy = optax.softmax_cross_entropy(logits, batch.actions).mean()
+            cross_entropy = optax.softmax_cross_entropy(logits, batch.actions, where=batch.allowed).mean()
             return cross_entropy + self.logit_penalty * jnp.mean(logits**2), {"cross_entropy": cross_entropy}
 
         q, q_metrics = state.q.minimize(q_loss, self.learning_rate)

@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.learners.greedy import GreedyPolicy
+from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.settings import Count, Positive, Size, Widths, static
 
@@ -46,7 +46,8 @@ class FQI(Learner):
 
     def step(self, key: PRNGKeyArray, state: FQIState, buffer: ReplayBuffer, inputs: None) -> tuple[FQIState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
-        targets = batch.backup(self.gamma, state.frozen_q(batch.next_observations).max(axis=-1))
+        next_values = only_allowed(state.frozen_q(batch.next_observations), batch.next_allowed).max(axis=-1)
+        targets = batch.backup(self.gamma, next_values)
 
         def loss(q: Network) -> tuple[Array, Metrics]:
             q_values = (q(batch.observations) * batch.actions).sum(axis=-1)

@@ -8,18 +8,20 @@ from typing import Any, Literal
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_first_states, logged_value, time_limit
-from jaxrl_offline.data.loading import as_buffer
+from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.loop import with_defaults
 from jaxrl_offline.runs.objective import resolve_objective
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.run import Run, trials_and_policies
+from jaxrl_offline.runs.run import Run, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import validated
 
@@ -29,7 +31,7 @@ SIGNALS = ("reward", "cost")
 
 def evaluate(
     subject: Run | Policy,
-    data: ReplayBuffer | str | os.PathLike[str],
+    data: ReplayBuffer | Data,
     *,
     gamma: float | None = None,
     horizon: float | None = None,
@@ -48,14 +50,15 @@ def evaluate(
     settings of `FQE`, and `steps` is its budget. `out` keeps the results, and checkpoints to resume from.
     """
     trials, policies = trials_and_policies(subject)
-    logged = _data_for(subject, data)
+    logged = data_for(subject, data)
     check_first_states(logged)
     buffer = _with_signal(logged, signal)
     objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
     settings = validated(
         RunSettings(len(policies), seed, steps, checkpoint_every=checkpoint_every, keep_checkpoints=keep_checkpoints)
     )
-    estimator = FQEEstimator.prepare(list(policies.values()), buffer, objective, fqe or {}, settings, progress)
+    view = PolicyView.of(buffer, scaling_of(subject))
+    estimator = FQEEstimator.prepare(list(policies.values()), buffer, view, objective, fqe or {}, settings, progress)
     target = {"signal": signal, "trials": list(policies), "policy": estimator.policy_fingerprint()}
 
     folder = None if out is None else RunFolder(out)
@@ -80,20 +83,14 @@ def evaluate(
     return result
 
 
-def _data_for(subject: Run | Policy, data: ReplayBuffer | str | os.PathLike[str]) -> ReplayBuffer:
-    """A run remembers how its data was read, and what its policies see and do."""
+def data_for(subject: Run | Policy, data: ReplayBuffer | Data, **options: Any) -> ReplayBuffer:
+    """A run remembers how its log was read. `options` override that."""
     if not isinstance(subject, Run):
-        return as_buffer(data)
+        return as_buffer(data, DataOptions.parse(options))
     trained_on = subject.record.data
-    buffer = as_buffer(data, trained_on.options)
-    ours = (buffer.observation_size, buffer.action_space.kind)
-    theirs = (trained_on.observation_size, trained_on.action_space["kind"])
-    if ours != theirs:
-        raise InputError(
-            f"{buffer.name} has {ours[0]} observation features and {ours[1]} actions, but the run has {theirs[0]} "
-            f"features and {theirs[1]} actions. Check that they belong together."
-        )
-    return buffer
+    if is_table_source(data):  # A smaller table may be too short to show the kind of action.
+        options = {"actions": trained_on.action_space["kind"]} | options
+    return as_remembered(data, trained_on.options, options)
 
 
 def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:
@@ -102,5 +99,7 @@ def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:
     if signal == "reward":
         return buffer
     if buffer.costs is None:
-        raise InputError(f'{buffer.name} has no costs to evaluate. Store one for each step under the key "costs".')
+        raise InputError(
+            f'{buffer.name} has no costs to evaluate. Store them under the key "costs", or in a column "cost".'
+        )
     return buffer.with_rewards(buffer.costs)

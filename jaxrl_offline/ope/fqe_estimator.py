@@ -21,6 +21,7 @@ from jaxrl_offline.ope.fqe_setup import (
 )
 from jaxrl_offline.ope.neighbours import Neighbours
 from jaxrl_offline.ope.results import Estimate
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.ope.walks import Walks, walk
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
@@ -45,6 +46,7 @@ class FQEEstimator:
         cls,
         policies: list[Policy],
         buffer: ReplayBuffer,
+        view: PolicyView,
         objective: Objective,
         overrides: Mapping[str, Any],
         settings: RunSettings,
@@ -63,7 +65,9 @@ class FQEEstimator:
         fqe = fqe.replace(decay_steps=fqe.decay_steps or steps)
         settings = replace(settings, steps=steps, log_every=min(fqe.chunk_steps, -(-steps // MIN_READINGS)))
         bar = progress_bar(show_progress, iterable=policies, desc="policy actions", unit="trial")
-        inputs = [fqe_inputs(fqe, policy, buffer, seed) for policy, seed in zip(bar, settings.seed_values, strict=True)]
+        inputs = [
+            fqe_inputs(fqe, policy, buffer, view, seed) for policy, seed in zip(bar, settings.seed_values, strict=True)
+        ]
         return cls(fqe, buffer, settings, inputs)
 
     def policy_fingerprint(self) -> str:

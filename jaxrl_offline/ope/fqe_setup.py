@@ -9,11 +9,11 @@ from scipy.signal import lfilter
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import deadline, time_steps
-from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
-from jaxrl_offline.ope.target import encoded_actions
+from jaxrl_offline.ope.target import choices_over
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 
 MIN_STEPS = 10_000
@@ -65,18 +65,13 @@ def check_inputs_fit_memory(buffer: ReplayBuffer, trials: int) -> None:
         )
 
 
-def fqe_inputs(fqe: FQE, policy: Policy, buffer: ReplayBuffer, seed: int) -> FQEInputs:
+def fqe_inputs(fqe: FQE, policy: Policy, buffer: ReplayBuffer, view: PolicyView, seed: int) -> FQEInputs:
     """One trial's inputs, on the host. The policy is called here, once, and never during fitting."""
     next_key, first_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31))
     draws = min(32, -(-FIRST_STATE_DRAWS // buffer.episodes))
     first_observations = np.repeat(buffer.observations[buffer.first_rows], draws, axis=0)
-    next_actions = np.asarray(encoded_actions(policy, buffer.action_space, buffer.next_observations, next_key))
-    first_actions = np.asarray(encoded_actions(policy, buffer.action_space, first_observations, first_key))
-    for actions in (next_actions, first_actions):
-        if not np.isfinite(actions).all():
-            raise InputError(f"The policy gives non-finite output on observations of {buffer.path or 'the data'}.")
-        if isinstance(buffer.action_space, Discrete) and (actions.min() < 0 or actions.sum(axis=1).max() > 1.001):
-            raise InputError("The policy's probabilities must be at least 0 and sum to 1.")
+    next_actions = choices_over(policy, buffer, view, buffer.next_observations, next_key)
+    first_actions = choices_over(policy, buffer, view, first_observations, first_key)
 
     returns = _logged_returns_to_go(fqe, buffer) / buffer.scaling.reward_unit
     return FQEInputs(

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.scaling import categorical_columns
 from jaxrl_offline.data.spaces import Discrete
 
 MAX_INDEXED = 100_000
@@ -16,6 +17,7 @@ SELF_SUFFICIENT_VISITS = 20
 # As a share of half the logged range of a continuous action.
 MIN_ACTION_TOLERANCE = 0.1
 RANGE_SLACK = 0.2
+CATEGORY_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,24 @@ class Neighbours:
         return Matches(rows, never_logged=never, not_logged_nearby=absent)
 
     def _standardize(self, observations: np.ndarray) -> np.ndarray:
-        return (observations - self._buffer.scaling.observation_mean) / self._buffer.scaling.observation_std
+        """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""
+        scaling, schema = self._buffer.scaling, self._buffer.schema
+        amounts = (observations - scaling.observation_mean) / scaling.observation_std
+        if schema is None:
+            return amounts
+        categorical, missing = categorical_columns(schema), np.isnan(observations)
+        parts = [np.delete(np.where(missing, 0, amounts), list(categorical), axis=1)]
+        parts.append(2.0 * missing[:, [column.has_gaps for column in schema.columns]])
+        for index, codes in categorical.items():
+            directions = np.random.default_rng(index).normal(size=(len(codes) + 1, CATEGORY_DIMENSIONS))
+            directions *= np.sqrt(2) / np.linalg.norm(directions, axis=1, keepdims=True)
+            parts.append(directions[np.searchsorted(codes, observations[:, index])])
+        return np.hstack(parts)
 
     def _near(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Distances (infinite where they do not count), pairs, and whether the observation is self-sufficient."""
-        distinct, positions = np.unique(observations, axis=0, return_inverse=True)
-        distances, pairs = self._tree.query(self._standardize(distinct), self._ranks, eps=0.5)
+        distinct, positions = np.unique(self._standardize(observations), axis=0, return_inverse=True)
+        distances, pairs = self._tree.query(distinct, self._ranks, eps=0.5)
         visited_often = (self._counts[pairs] * (distances == 0)).sum(axis=1) >= SELF_SUFFICIENT_VISITS
         distances[visited_often[:, None] & (distances > 0)] = np.inf
         return distances[positions], pairs[positions], visited_often[positions]

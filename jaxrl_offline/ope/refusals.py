@@ -7,6 +7,8 @@ from jaxtyping import Array
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_steps
+from jaxrl_offline.data.names import listed, quoted
+from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
 from jaxrl_offline.ope.walks import Walks
@@ -47,16 +49,28 @@ def unlogged_actions(walks: Walks, buffer: ReplayBuffer, gamma: float) -> str | 
 
 def _example(walks: Walks, flagged: np.ndarray, buffer: ReplayBuffer) -> str:
     step, space = flagged.argmax(), buffer.action_space
-    place = f"at the observation {_brief(walks.observations[step])}"
+    place = f"at the observation {_observation_text(walks.observations[step], buffer.schema)}"
     if not isinstance(space, Discrete):
         radius = (space.high - space.low) / 2
         action = space.low + radius + walks.choices[step] * np.where(radius > 0, radius, 1)
         return f"such as {_brief(action)} {place}"
     if walks.choices[step].sum() < 1 - 1e-4:
-        return f"for example {place} (the log holds only the actions {_brief(space.labels)})"
+        return f"for example {place} (the log holds only the actions [{listed(space.user_labels, 8)}])"
     if walks.choices[step].max() == 1:
-        return f"such as action {space.labels[walks.choices[step].argmax()]} {place}"
+        return f"such as action {quoted(space.user_labels[walks.choices[step].argmax()])} {place}"
     return f"for example {place}"
+
+
+def _observation_text(values: np.ndarray, schema: Schema | None) -> str:
+    if schema is None:
+        return _brief(values)
+    cells = []
+    for column, value in zip(schema.columns[:8], values, strict=False):
+        label = (
+            column.categories[int(value)] if column.categories and are_text(column.categories) and value >= 0 else None
+        )
+        cells.append(f"{column.name}={'empty' if np.isnan(value) else quoted(label) if label else f'{value:.4g}'}")
+    return "[" + ", ".join(cells) + (", ...]" if len(values) > 8 else "]")
 
 
 def _brief(values: np.ndarray) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from jaxrl_offline.data.buffer import DataOptions
-from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.errors import InputError, check_known
 from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
 from jaxrl_offline.settings import Count, Seed, TrialCount, parse_settings
 
@@ -84,15 +84,16 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
 
     known = ["data", "learner.name", *(f"learner.{field.name}" for field in fields(learner))]
     known += [field.name for cls in (RunSettings, DataOptions) for field in fields(cls)]
-    for key in values:
-        if key not in known:
-            raise InputError(f'Unknown setting "{key}". {suggest(key, known)}')
+    columns = {key.removeprefix("columns."): value for key, value in values.items() if key.startswith("columns.")}
+    check_known((key for key in values if not key.startswith("columns.")), known)
+    if values.get("columns"):
+        raise InputError('Setting "columns" maps roles to names, as in "columns: {reward: outcome}".')
     if not isinstance(values.get("data"), str):
-        raise InputError("No dataset is named. Pass --data with an HDF5 or NPZ file.")
+        raise InputError("No dataset is named. Pass --data with a table, another dataset file or a Minari id.")
     return TrainConfig(
         learner=learner_from_config(learner_values),
         data=values["data"],
-        data_options=parse_settings(DataOptions, section(DataOptions)),
+        data_options=DataOptions.parse(section(DataOptions) | {"columns": columns}),
         settings=parse_settings(RunSettings, section(RunSettings)),
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.runs.chunk import Progress, Trials, init_trials, train_chunk
 from jaxrl_offline.runs.config import RunSettings
@@ -63,7 +63,7 @@ def fit(
     assert settings.steps and settings.log_every and settings.keep_checkpoints
     placement = Placement.for_trials(settings.seeds)
     trials = placement.split(stack_trials(learner, settings.seed_values, inputs))
-    buffer = placement.share(buffer.replace(path=None, options=DataOptions()))
+    buffer = placement.share(buffer.for_learners())
     step, progress = _starting_point(trials, buffer, placement, folder)
     history = folder.metrics.rewind(step) if folder else []
     if step >= settings.steps:

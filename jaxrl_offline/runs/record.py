@@ -7,16 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxrl_offline.data.buffer import DataOptions, ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_limit
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.spaces import space_from_description
+from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.learners import Learner, learner_config
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.settings import settings_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("jaxrl-offline", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -26,8 +28,10 @@ class DataRecord:
     options: DataOptions
     fingerprint: str
     observation_size: int
+    """How many numbers a raw observation holds."""
     action_space: dict[str, Any]
     time_limit: int | None
+    schema: Schema | None = None
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -35,24 +39,29 @@ class DataRecord:
             path=buffer.path,
             options=buffer.options,
             fingerprint=fingerprint(buffer),
-            observation_size=buffer.observation_size,
+            observation_size=buffer.scaling.width,
             action_space=buffer.action_space.describe(),
             time_limit=time_limit(buffer),
+            schema=buffer.schema,
         )
 
+    def same_log_as(self, other: "DataRecord") -> bool:
+        ours, theirs = (record.schema and record.schema.identity() for record in (self, other))
+        return (self.fingerprint, ours) == (other.fingerprint, theirs)
+
     def placeholder_buffer(self) -> ReplayBuffer:
-        """One row of zeros with the log's shapes, from which a learner can lay out its state without the log."""
+        """One empty row with the log's shapes, from which a learner can lay out its state without the log."""
         space = space_from_description(self.action_space)
-        observations, rewards = np.zeros((1, self.observation_size), np.float32), np.zeros(1, np.float32)
+        observations, rewards = np.full((1, self.observation_size), np.nan, np.float32), np.zeros(1, np.float32)
         return ReplayBuffer(
             observations=observations,
-            actions=np.zeros(1, np.int32) if space.kind == "discrete" else np.zeros((1, space.size), np.float32),
+            actions=space.labels[:1] if isinstance(space, Discrete) else np.zeros((1, space.size), np.float32),
             rewards=rewards,
             next_observations=observations,
             terminated=np.ones(1, bool),
             has_target=np.ones(1, bool),
             episode_bounds=np.arange(2, dtype=np.int32),
-            scaling=Scaling.fit(observations, rewards, space),
+            scaling=Scaling.fit(observations, rewards, space, self.schema),
         )
 
 
@@ -77,7 +86,7 @@ class RunRecord:
         """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
         ours, theirs = self._identity(), wanted._identity()
         same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
-        if same_job and self.data.fingerprint != wanted.data.fingerprint:
+        if same_job and not self.data.same_log_as(wanted.data):
             return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
         for key, value in ours.items():
             if theirs.get(key) != value:

@@ -62,7 +62,7 @@ def rollout(
     if env is None:
         raise InputError("No environment is known for this policy. Name one with --env.")
     if record:
-        check_spaces(env, record.data.observation_size, record.data.action_space, owner="the run")
+        check_spaces(env, record.data.placeholder_buffer().scaling, owner="the run")
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 

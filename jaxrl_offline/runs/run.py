@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_from_config
 from jaxrl_offline.policies import Policy
@@ -78,6 +79,18 @@ def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, P
     if not (policies := subject.healthy_policies()):
         raise InputError(f"{subject.path or 'The run'}: every trial turned non-finite, so there is no policy.")
     return subject.trials, policies
+
+
+def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
+    return subject.policy(trial) if isinstance(subject, Run) else trials_and_policies(subject)[1][0]
+
+
+def scaling_of(subject: Run | Policy) -> Scaling | None:
+    """The columns and actions that a policy was trained on. None for one written by hand."""
+    scaling = (
+        subject.record.data.placeholder_buffer().scaling if isinstance(subject, Run) else vars(subject).get("scaling")
+    )
+    return jax.device_get(scaling) if isinstance(scaling, Scaling) else None
 
 
 def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:

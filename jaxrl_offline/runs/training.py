@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.loading import as_buffer
+from jaxrl_offline.data.loading import Data, as_buffer
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner
 from jaxrl_offline.runs.chunk import Progress
@@ -21,7 +21,7 @@ from jaxrl_offline.settings import parse_settings, validated
 
 def train(
     learner: Learner,
-    data: ReplayBuffer | str | os.PathLike[str],
+    data: ReplayBuffer | Data,
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,

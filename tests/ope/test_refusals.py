@@ -9,6 +9,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.ope import refusals
 from jaxrl_offline.ope.fqe_setup import default_budget, fqe_inputs
 from jaxrl_offline.ope.neighbours import Neighbours
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.ope.walks import walk
 from tests.corridor import STATES, TablePolicy, corridor_log
 from tests.logs import one_step_log
@@ -36,7 +37,7 @@ def refusal(policy, log, **options):
 
 
 def support(policy, log, gamma=0.9):
-    inputs = fqe_inputs(jo.FQE(gamma=gamma), policy, log, 0)
+    inputs = fqe_inputs(jo.FQE(gamma=gamma), policy, log, PolicyView.of(log, None), 0)
     return refusals.unlogged_actions(walk(log, Neighbours(log), inputs, 30), log, gamma)
 
 
@@ -102,7 +103,7 @@ def test_values_at_an_end_of_the_range_need_rewards_to_match(action, value, reas
         observations=zeros + 1, next_observations=zeros + 1, actions=actions, rewards=actions, terminated=zeros
     )
     fqe = jo.FQE(gamma=0.9, hidden=())
-    inputs = fqe_inputs(fqe, TablePolicy(np.eye(2)[[action]]), log, 0)
+    inputs = fqe_inputs(fqe, TablePolicy(np.eye(2)[[action]]), log, PolicyView.of(log, None), 0)
     inputs = inputs.replace(value_offset=value / log.scaling.reward_unit)
     state = jax.tree.map(jnp.zeros_like, fqe.init(jax.random.key(0), log, inputs))
     found = refusals.pinned(fqe, state, log, inputs, walk(log, Neighbours(log), inputs, 30), 10)

@@ -1,0 +1,141 @@
+"""Minari datasets, read and written through the minari library."""
+
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.arrays import from_arrays, with_action_bounds
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.naming import with_columns
+from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.schema import Reading
+from jaxrl_offline.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+_PROPENSITY = "propensity"
+
+
+def data_folder(path: Path) -> Path | None:
+    """Where the metadata is, given a dataset's folder, its data folder or a file in that."""
+    candidates = [path.parent] if path.name in ("main_data.hdf5", "metadata.json") else [path / "data", path]
+    return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
+
+
+def is_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name))
+
+
+def folder_of(dataset_id: str) -> Path:
+    return Path(minari_library().storage.get_dataset_path(dataset_id))
+
+
+def minari_library() -> ModuleType:
+    try:
+        import minari
+    except ImportError:
+        raise InputError("Minari datasets need the extra: pip install 'jaxrl-offline[minari]'.") from None
+    return minari
+
+
+def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
+    from jaxrl_offline.data.structured import FlatObservations, action_kind
+
+    storages = minari_library().dataset.minari_storage.MinariStorage
+    # Without stored spaces, minari would import and run whatever simulator the file names.
+    if not {"observation_space", "action_space"} <= storages.read_raw_metadata(folder).keys():
+        raise InputError("its metadata.json lacks the spaces, and the simulator is never run. Save it again.")
+    storage = storages.read(folder)
+    flat, kind = FlatObservations(storage.observation_space), action_kind(storage.action_space)
+    flat.refuse_images()
+    check_fits_memory(4 * int(storage.total_steps) * 2 * len(flat.names))
+    if not storage.total_episodes:
+        raise InputError("it holds no episodes.")
+
+    episodes, early_flags = [], 0
+    for episode in storage.get_episodes(range(storage.total_episodes)):
+        episodes.append(_episode_arrays(episode, flat))
+        early_flags += bool(np.any(episode["terminations"][:-1]) or np.any(episode["truncations"][:-1]))
+    shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
+    arrays: dict[str, Any] = {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
+    buffer = from_arrays(
+        **arrays,
+        action_kind=options.actions or kind,  # type: ignore[arg-type]
+        episode_end=options.episode_end,
+        time_limit=options.time_limit,
+    )
+    doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
+    if kind == buffer.action_space.kind == "continuous":
+        space = storage.action_space
+        try:
+            buffer = with_action_bounds(buffer, space.low.ravel(), space.high.ravel(), owner="its")
+        except InputError:
+            doubts.append("Some actions lie outside the dataset's own action space, so the logged range is used.")
+    for doubt in doubts:
+        logger.warning("%s: %s", folder.parent, doubt)
+    buffer = with_columns(buffer, flat.names, [*flat.categorical, *options.categorical])
+    return buffer.replace(reading=Reading(doubts=tuple(doubts)))
+
+
+def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]:
+    steps = len(episode["rewards"])
+    if not steps:
+        raise InputError(f"episode {episode['id']} has no steps. Remove it.")
+    observations, last = flat.flatten(episode["observations"], (steps + 1,)), np.arange(steps) == steps - 1
+    arrays = {
+        "observations": observations[:-1],
+        "next_observations": observations[1:],
+        "actions": np.reshape(episode["actions"], (steps, -1)),
+        "rewards": np.ravel(episode["rewards"]),
+        "terminated": last & bool(episode["terminations"][-1]),
+        "truncated": last,
+    }
+    if _PROPENSITY in (episode["infos"] or {}):
+        arrays["propensities"] = np.ravel(episode["infos"][_PROPENSITY])[-steps:]
+    return arrays
+
+
+def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) -> None:
+    """`buffer` holds whole episodes of `env`, with next observations."""
+    minari = minari_library()
+    with appearing_whole(folder) as draft:
+        draft.mkdir()
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            draft / "data", env.observation_space, env.action_space, _storable(env.spec), data_format="hdf5"
+        )
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
+        storage.update_episodes(_episode_buffers(buffer, env))
+
+
+def _storable(spec: Any) -> Any:
+    """An environment that was registered with a class, and not its name, has no JSON form."""
+    try:
+        return spec if spec and spec.to_json() else None
+    except (TypeError, ValueError):
+        return None
+
+
+def _episode_buffers(buffer: ReplayBuffer, env: Any) -> Iterable[Any]:
+    from jaxrl_offline.data.structured import FlatObservations
+
+    flat, space = FlatObservations(env.observation_space), env.action_space
+    for first, last in zip(buffer.first_rows, buffer.last_rows, strict=True):
+        rows = slice(first, last + 1)
+        # Minari's infos start with the reset's, which follows no action.
+        infos = None if buffer.propensities is None else {_PROPENSITY: np.append(np.nan, buffer.propensities[rows])}
+        yield minari_library().data_collector.EpisodeBuffer(
+            observations=flat.unflatten(np.vstack([buffer.observations[rows], buffer.next_observations[last]])),
+            actions=buffer.actions[rows].reshape(-1, *space.shape).astype(space.dtype),
+            rewards=buffer.rewards[rows].astype(np.float64),
+            terminations=buffer.terminated[rows],
+            truncations=(np.arange(first, last + 1) == last) & ~buffer.terminated[rows],
+            infos=infos,
+        )

@@ -1,0 +1,49 @@
+"""Give names and categories to the columns of a log that came as arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_COLUMNS
+from jaxrl_offline.data.names import listed, matches, numbered, plain_number, quoted
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import Column, Schema
+from jaxrl_offline.data.spaces import Box
+from jaxrl_offline.errors import InputError
+
+
+def column_names(scaling: Scaling) -> list[str]:
+    return [column.name for column in scaling.schema.columns] if scaling.schema else numbered("obs", scaling.width)
+
+
+def action_names(scaling: Scaling) -> list[str]:
+    """What written tables call the action's columns."""
+    count = scaling.action_space.size if isinstance(scaling.action_space, Box) else 1
+    return list(scaling.schema.actions) if scaling.schema and count > 1 else numbered("action", count)
+
+
+def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequence[str]) -> ReplayBuffer:
+    """`categorical` holds names or patterns. A log of numbered amounts needs no schema."""
+    if not categorical and list(names) == numbered("obs", len(names)):
+        return buffer
+    for pattern in categorical:
+        if not any(matches(pattern, name) for name in names):
+            raise InputError(
+                f"--categorical names {quoted(pattern)}, but the observation's columns are {listed(names)}."
+            )
+    columns = [
+        _categorical(buffer, index, name) if any(matches(pattern, name) for pattern in categorical) else Column(name)
+        for index, name in enumerate(names)
+    ]
+    schema = Schema(tuple(columns), tuple(action_names(buffer.scaling)))
+    if schema.features > MAX_COLUMNS:
+        raise InputError(f"The categories make {schema.features:,} features; the limit is {MAX_COLUMNS:,}.")
+    return buffer.replace(scaling=Scaling.fit(buffer.observations, buffer.rewards, buffer.action_space, schema))
+
+
+def _categorical(buffer: ReplayBuffer, index: int, name: str) -> Column:
+    values = np.union1d(buffer.observations[:, index], buffer.next_observations[:, index])
+    if len(values) > MAX_CATEGORIES:
+        raise InputError(f"column {quoted(name)} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}.")
+    return Column(name, tuple(map(plain_number, values)))

@@ -1,0 +1,83 @@
+"""What the numbers of an observation stand for, in a log whose columns have names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.names import folded, loosely
+
+Labels = tuple[str, ...] | tuple[int | float, ...]
+
+
+def are_text(labels: Labels | None) -> bool:
+    return bool(labels) and isinstance(labels[0], str)  # type: ignore[index]
+
+
+def codes_of(labels: Labels) -> np.ndarray:
+    """How arrays hold labels: a number as itself, and a text as its position."""
+    if are_text(labels):
+        return np.arange(len(labels), dtype=np.int32)
+    return np.asarray(labels, np.int32 if all(isinstance(label, int) for label in labels) else np.float32)
+
+
+def translation(labels: Labels, known: Labels) -> np.ndarray:
+    """Each label's code among the `known` ones, or NaN. Another letter case will do, where only one label fits."""
+    codes = dict(zip(map(str, known), codes_of(known).tolist(), strict=True))
+    loose: dict[str, float] = {}
+    for label, code in codes.items():
+        loose[loosely(label)] = np.nan if loosely(label) in loose else code
+    return np.array([codes.get(str(label), loose.get(loosely(str(label)), np.nan)) for label in labels], np.float32)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    categories: Labels | None = None
+    """In ascending order. None if the column holds amounts."""
+    has_gaps: bool = False
+    """Whether the log has empty cells here. Networks then see a was-missing indicator."""
+
+    @property
+    def features(self) -> int:
+        return (len(self.categories) if self.categories else 1) + self.has_gaps
+
+
+@dataclass(frozen=True)
+class Schema:
+    """An observation is one number for each of `observations`, NaN if empty, then a 0 or 1 for each of `allowed`."""
+
+    observations: tuple[Column, ...]
+    actions: tuple[str, ...] = ("action",)
+    allowed: tuple[str, ...] = ()
+    """A column for each action label in turn, then those of actions that were never logged."""
+    ordered: bool = True
+    """Whether the order of the columns means something, and is not merely alphabetical."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.observations + tuple(Column(name) for name in self.allowed)
+
+    @property
+    def features(self) -> int:
+        return sum(column.features for column in self.columns)
+
+    def gap_counts(self, observations: np.ndarray) -> dict[str, int]:
+        counts = np.isnan(observations).sum(axis=0).tolist()
+        return {column.name: count for column, count in zip(self.columns, counts, strict=True) if count}
+
+    def identity(self) -> list[Any]:
+        """What two schemas must share for the same arrays to mean the same."""
+        return [[folded(column.name), column.categories] for column in self.columns]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file was read, for the user to check."""
+
+    used: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Column names by role."""
+    unused: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    """Titles and empty rows."""
+    doubts: tuple[str, ...] = ()

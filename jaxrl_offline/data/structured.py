@@ -1,0 +1,91 @@
+"""Gymnasium observations, which may be nested, as flat rows with named columns."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_COLUMNS
+from jaxrl_offline.data.names import folded, natural_key, numbered
+from jaxrl_offline.errors import InputError
+
+_Path = tuple[str | int, ...]
+
+
+class FlatObservations:
+    """Columns are named after their keys and sorted by name, so that a table of them reads back in the same order."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self._space, self._leaves = space, dict(_leaves(space, ()))
+        columns = [
+            (name, size)
+            for path, leaf in self._leaves.items()
+            for name, size in zip(numbered("_".join(map(str, ("obs", *path))), _width(leaf)), _sizes(leaf), strict=True)
+        ]
+        if len({folded(name) for name, _ in columns}) < len(columns):
+            raise InputError(f"The keys of the observation space {space} give two columns one name. Rename a key.")
+        self._order = np.array(sorted(range(len(columns)), key=lambda at: natural_key(columns[at][0])), int)
+        self.names = [columns[at][0] for at in self._order]
+        self.categorical = [name for name, size in columns if 2 < size <= MAX_CATEGORIES]
+
+    def refuse_images(self) -> None:
+        for leaf in self._leaves.values():
+            shape = leaf.shape or ()
+            pixels = leaf.dtype == np.uint8 and len(shape) == 2 and min(shape) >= 32
+            if len(shape) > 2 or pixels or len(self.names) > MAX_COLUMNS:
+                raise InputError(
+                    f"The observations hold arrays of shape {shape}. Images are not supported, nor are more than "
+                    f"{MAX_COLUMNS:,} features: turn them into a short vector first."
+                )
+
+    def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        parts = [
+            np.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
+            for path, leaf in self._leaves.items()
+        ]
+        return np.concatenate(parts, axis=-1)[..., self._order]
+
+    def unflatten(self, rows: np.ndarray) -> Any:
+        """Rows as the space's own structure, with arrays over time at its leaves."""
+        bounds = np.cumsum([_width(leaf) for leaf in self._leaves.values()])[:-1]
+        parts = iter(np.split(rows[:, np.argsort(self._order)], bounds, axis=1))
+        return _rebuilt(self._space, lambda leaf: next(parts).reshape(len(rows), *leaf.shape).astype(leaf.dtype))
+
+
+def action_kind(space: spaces.Space) -> str:
+    if isinstance(space, spaces.Discrete):
+        return "discrete"
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return "continuous"
+    raise InputError(f"The action space {space} is not supported. It must be a Discrete, or a Box of floats.")
+
+
+def _leaves(space: spaces.Space, path: _Path) -> Iterator[tuple[_Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield path, space
+    else:
+        raise InputError(f"Observations of the kind {type(space).__name__} are not supported: they must be numbers.")
+
+
+def _rebuilt(space: spaces.Space, fill: Callable[[Any], np.ndarray]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _rebuilt(part, fill) for key, part in space.spaces.items()}
+    return tuple(_rebuilt(part, fill) for part in space.spaces) if isinstance(space, spaces.Tuple) else fill(space)
+
+
+def _width(leaf: spaces.Space) -> int:
+    return math.prod(leaf.shape or ())
+
+
+def _sizes(leaf: spaces.Space) -> list[int]:
+    """For each column, how many values it can take; 0 for amounts."""
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return [int(size) for size in leaf.nvec.ravel()]
+    return [int(leaf.n)] if isinstance(leaf, spaces.Discrete) else [0] * _width(leaf)

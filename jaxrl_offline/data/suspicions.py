@@ -1,0 +1,82 @@
+"""What is legal in a log but often a mistake. `inspect` lists these."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states
+from jaxrl_offline.data.names import listed, numbered, plain_number, quoted
+from jaxrl_offline.data.schema import Column
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+
+SAMPLE_ROWS = 100_000
+MIN_ROWS = 30
+RARE_ACTION_ROWS = 10
+LEAK_CORRELATION = 0.99
+OUTLIER_SPREADS = 50
+TINY_PROPENSITY = 1e-3
+
+
+def suspicions(buffer: ReplayBuffer) -> list[str]:
+    found = [*buffer.reading.doubts, *_of_features(buffer), *_of_actions(buffer)]
+    if np.ptp(buffer.rewards) == 0 and np.ptp(buffer.episode_lengths) == 0:
+        found.append("Every episode earns the same, so no policy can look better than another.")
+    if buffer.offline is not None and buffer.offline.any():
+        found.append("Some episodes have the regime offline. No learner or estimate here corrects for what they hid.")
+    for check in (lambda: check_bellman_targets(buffer, gamma=0), lambda: check_first_states(buffer)):
+        try:
+            check()
+        except InputError as error:
+            cause = str(error).removeprefix(f"{buffer.name}: ")
+            found.append(cause[0].upper() + cause[1:])
+    return found
+
+
+def _of_features(buffer: ReplayBuffer) -> Iterator[str]:
+    width = buffer.scaling.width
+    columns = buffer.schema.observations if buffer.schema else tuple(map(Column, numbered("obs", width)))
+    lowest, highest = np.fmin.reduce(buffer.observations), np.fmax.reduce(buffer.observations)
+    if constant := [c.name for at, c in enumerate(columns) if lowest[at] == highest[at] and not c.has_gaps]:
+        yield f"Constant, so nothing is learned about other values: {listed(constant)}."
+    if buffer.steps < MIN_ROWS:
+        return
+
+    rows = np.random.default_rng(0).permutation(buffer.steps)[:SAMPLE_ROWS]
+    rewards = buffer.rewards[rows].astype(np.float64)
+    for index, column in enumerate(columns):
+        values, name = buffer.observations[rows, index].astype(np.float64), quoted(column.name)
+        known = ~np.isnan(values)
+        if known.mean() < 0.5:
+            yield f"{name} is empty on {1 - known.mean():.0%} of the rows."
+        if column.categories:
+            if len(column.categories) > buffer.steps / 3:
+                yield f"{name} has {len(column.categories):,} categories in {buffer.steps:,} rows, like an id."
+        elif known.sum() >= MIN_ROWS:
+            yield from _of_amounts(name, values[known], rewards[known], (lowest[index], highest[index]))
+
+
+def _of_amounts(name: str, values: np.ndarray, rewards: np.ndarray, extremes: tuple[float, float]) -> Iterator[str]:
+    if np.ptp(values) and np.ptp(rewards) and abs(np.corrcoef(values, rewards)[0, 1]) > LEAK_CORRELATION:
+        yield f"{name} all but equals the reward. If it is measured after the decision, leave it out."
+    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    farthest = max(extremes, key=lambda value: abs(value - middle))
+    if high > low and abs(farthest - middle) > OUTLIER_SPREADS * (high - low):
+        yield (
+            f"{name} reaches {plain_number(farthest)}, while most values lie from {low:.4g} to {high:.4g}. "
+            "If that stands for unknown, leave the cell empty."
+        )
+
+
+def _of_actions(buffer: ReplayBuffer) -> Iterator[str]:
+    space = buffer.action_space
+    if not isinstance(space, Discrete):
+        return
+    counts = np.unique_counts(buffer.actions).counts
+    if space.size == 1:
+        yield "Only one action was ever taken, so there is no choice to learn."
+    if rare := [label for label, count in zip(space.user_labels, counts, strict=True) if count < RARE_ACTION_ROWS]:
+        yield f"Taken fewer than {RARE_ACTION_ROWS} times, too few to judge: {listed(rare)}."
+    if buffer.propensities is not None and (tiny := int((buffer.propensities < TINY_PROPENSITY).sum())):
+        yield f"{tiny:,} propensities are below {TINY_PROPENSITY}, so a few rows could decide a weighted estimate."

@@ -1,0 +1,1 @@
+"""Tables, through Arrow. Imported only where one is read or written."""

@@ -1,0 +1,159 @@
+"""Cells as numbers and flags, however they are spelled."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrl_offline.data.names import quoted
+from jaxrl_offline.data.tables.table import EMPTY_SPELLINGS, Table, as_mask
+
+_SPACES = "[ '\u2019\u00a0\u202f\u2009]"
+# For each decimal mark: the mark, and the one that may then stand between thousands.
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+_PATTERNS = {
+    name: rf"^[+-]?((\d+|[1-9]\d{{0,2}}((\{group}\d{{3}})+|({_SPACES}\d{{3}})+))(\{mark}\d*)?|\{mark}\d+)"
+    r"([eE][+-]?\d+)?$"
+    for name, (mark, group) in _MARKS.items()
+}
+_DRESSED_NUMBER = r"^[-+(]?\s*(\p{Sc}\s*[-+]?\d[\d.,\s]*|\d[\d.,\s]*(\p{Sc}|%))\)?$"
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLAG_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
+_SHORT_FLAG_WORDS = {"t": 1, "f": 0, "y": 1, "n": 0}
+
+
+class NumberReader:
+    """Reads a table's columns as float64, with NaN for empty cells."""
+
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self._table, self._decimal = table, decimal
+
+    def numbers(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray:
+        """A column that must hold numbers. Flags count as 0 and 1."""
+        values = self.numbers_if_all_are(column, largest)
+        if values is None:
+            values = self._words(column, _FLAG_WORDS)
+        if values is None:
+            self._refuse_stray_cells(column, can_be_labels=False)
+        assert values is not None
+        return values
+
+    def numbers_unless_words(self, column: str, flags: bool = True) -> np.ndarray | None:
+        """None for a column of words. One that mixes numbers and words is refused."""
+        values = self.numbers_if_all_are(column)
+        if values is None and flags:
+            values = self._words(column, _FLAG_WORDS)
+        if values is None:
+            self._refuse_stray_cells(column, can_be_labels=True)
+        return values
+
+    def flags(self, column: str) -> np.ndarray:
+        values = self.numbers_if_all_are(column)
+        if values is None:
+            values = self._words(column, _FLAG_WORDS | _SHORT_FLAG_WORDS, strict=False)
+        assert values is not None
+        self._table.refuse((values != 0) & (values != 1), column, ". A flag is 0 or 1, true or false, yes or no.")
+        return values == 1
+
+    def numbers_if_all_are(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray | None:
+        table, cells = self._table, self._table.columns[column]
+        if table.is_text(column):
+            values = self._parsed(column)
+        elif pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
+            return None
+        else:
+            try:
+                values = np.asarray(pc.cast(cells, pa.float64(), safe=False))
+            except pa.ArrowException:
+                return None
+        if values is not None:
+            table.refuse(np.abs(values) > largest, column, ", which is infinite or too large. Correct it.")
+        return values
+
+    def _parsed(self, column: str) -> np.ndarray | None:
+        cells = self._table.columns[column]
+        plain = _cast(cells)
+        # Where commas separate cells, or JSON does, 1.234 can only be what it seems.
+        may_be_european = self._table.separator not in (",", None)
+        if plain is not None and not may_be_european:
+            return plain
+        if plain is not None and not _all_match(_cleaned(cells[:1000]), _PATTERNS["comma"]):
+            return plain
+
+        cells = _cleaned(cells)
+        plain = plain if plain is not None else _cast(cells)
+        readings = {} if plain is None else {"point": plain}
+        for name, (mark, group) in _MARKS.items():
+            if name not in readings and _all_match(cells, _PATTERNS[name]):
+                digits = pc.replace_substring_regex(cells, rf"\{group}|{_SPACES}", "")
+                readings[name] = np.asarray(pc.cast(pc.replace_substring(digits, mark, "."), pa.float64()))
+        if len(readings) < 2 or (plain is not None and not may_be_european):
+            return next(iter(readings.values()), None)
+        differing = np.abs(readings["point"] - readings["comma"]) > 0
+        if not differing.any():
+            return readings["point"]
+        mark_used = self._evident_mark or self._decimal
+        if mark_used is None and plain is not None and self._table.separator != ";":
+            return plain
+        if mark_used is None:
+            advice = ", whose mark could be a decimal one or stand between thousands. Pass --decimal point or comma."
+            raise self._table.cell_error(int(differing.argmax()), column, advice)
+        return readings[mark_used]
+
+    @cached_property
+    def _evident_mark(self) -> str | None:
+        """The decimal mark, if columns that can be read in only one way agree on it."""
+        evident = set()
+        for column in filter(self._table.is_text, self._table.columns):
+            cells = _cleaned(self._table.columns[column])
+            if len(fitting := [name for name in _MARKS if _all_match(cells, _PATTERNS[name])]) == 1:
+                evident.add(fitting[0])
+        return evident.pop() if len(evident) == 1 else None
+
+    def _words(self, column: str, meanings: dict[str, int], strict: bool = True) -> np.ndarray | None:
+        """The words' meanings. A cell that is none of them gives None if `strict`, and otherwise NaN."""
+        cells = pc.utf8_lower(_cleaned(self._table.text(column)))
+        positions = pc.index_in(cells, pa.array(list(meanings), cells.type))
+        if strict and positions.null_count > cells.null_count:
+            return None
+        return np.asarray(pa.array(list(meanings.values()), pa.float64()).take(positions))
+
+    def _refuse_stray_cells(self, column: str, can_be_labels: bool) -> None:
+        table, cells = self._table, _cleaned(self._table.text(column))
+        filled = as_mask(pc.is_valid(cells))
+        is_number = max(
+            (as_mask(pc.match_substring_regex(cells, pattern)) for pattern in _PATTERNS.values()), key=np.sum
+        )
+        as_labels = f" If the column holds labels, pass --categorical {quoted(column)}." if can_be_labels else ""
+        if can_be_labels and not is_number.any():
+            if _all_match(cells, _DRESSED_NUMBER):
+                table.refuse(filled, column, f". Write amounts as plain numbers, without % or a currency.{as_labels}")
+            return
+        if can_be_labels and 2 * is_number.sum() < filled.sum():
+            table.refuse(is_number, column, f", a number among words. Correct it.{as_labels}")
+        table.refuse(
+            filled & ~is_number,
+            column,
+            ", which is not a number like the others. Correct it, or remove the row if it holds units, totals or "
+            f"notes.{as_labels}",
+        )
+
+
+def _cleaned(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed, with plain minus signs, and null where empty."""
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
+    empty = pc.is_in(pc.ascii_lower(cells), pa.array(EMPTY_SPELLINGS, cells.type))
+    return pc.if_else(empty, pa.scalar(None, cells.type), cells)
+
+
+def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:
+    try:
+        pc.cast(cells[:100], pa.float64())  # A cast that fails is slow, so it should fail on little.
+        return np.asarray(pc.cast(cells, pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (cells[:1000], cells))

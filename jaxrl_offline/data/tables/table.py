@@ -1,0 +1,94 @@
+"""Columns as a file holds them, and the way back from a row to its line."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrl_offline.data.limits import MAX_COLUMNS, check_fits_memory
+from jaxrl_offline.data.names import quoted, tidy
+from jaxrl_offline.errors import InputError
+
+# How R, pandas, databases and spreadsheets write an empty cell. "None" is absent: it is often a real answer.
+EMPTY_SPELLINGS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
+
+
+def counted_row(row: int) -> str:
+    return f"row {row} (counting from 0)"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, pa.ChunkedArray]
+    rows: int
+    place: Callable[[int], str] = counted_row
+    """May reread the file, so it is for messages only."""
+    separator: str | None = None
+    """Set if the cells came from delimited text."""
+    skipped: tuple[str, ...] = ()
+
+    def is_text(self, column: str) -> bool:
+        return self.columns[column].type in (pa.string(), pa.large_string())
+
+    def text(self, column: str) -> pa.ChunkedArray:
+        cells = self.columns[column]
+        if self.is_text(column):
+            return cells
+        try:
+            return pc.cast(cells, pa.large_string())
+        except pa.ArrowException:
+            raise self.column_error(column, f"holds values of type {cells.type}, which are not supported.") from None
+
+    def cell(self, row: int, column: str) -> str:
+        value = self.columns[column][int(row)].as_py()
+        return "" if value is None else tidy(str(value))
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, {self.place(int(row))}: {problem}")
+
+    def cell_error(self, row: int, column: str, advice: str) -> InputError:
+        text = self.cell(row, column)
+        return self.error(row, f"column {quoted(column)} is {quoted(text) if text else 'empty'}{advice}")
+
+    def column_error(self, column: str, problem: str) -> InputError:
+        return InputError(f"{self.name}: column {quoted(column)} {problem}")
+
+    def refuse(self, wrong: Any, column: str, advice: str) -> None:
+        """Raise for the first row that the mask `wrong` marks. `advice` follows the cell's text directly."""
+        if (rows := np.flatnonzero(wrong)).size:
+            raise self.cell_error(rows[0], column, advice)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table whose header is known, and of which only the columns asked for are kept."""
+
+    name: str
+    header: list[str]
+    read: Callable[[Sequence[str]], Table]
+    parents: dict[str, str] = field(default_factory=dict)
+    """For a column that came out of a list or a record, the name of that."""
+
+    def __post_init__(self) -> None:
+        check_column_count(self.name, len(self.header))
+
+
+def check_column_count(name: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {count:,} columns; the limit is {MAX_COLUMNS:,}. Keep the ones that matter. "
+            "Images are not supported."
+        )
+
+
+def check_size(name: str, size: int) -> None:
+    check_fits_memory(size, f"{name}: its cells take at least")
+
+
+def as_mask(flags: Any) -> np.ndarray:
+    """A NumPy mask of Arrow booleans, false where they are null."""
+    return np.asarray(pc.fill_null(flags, False), bool)

@@ -1,0 +1,40 @@
+"""Rows that sum up a table, which must never pass for decisions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from jaxrl_offline.data.tables.table import Table, as_mask
+
+_SUM_WORDS = r"(grand |sub|sub-)?totals?|totale|totaal|sum|summe|gesamt(ergebnis)?"
+_MEAN_WORDS = r"average|mean|overall"
+_ADVICE = "this is a totals row, not a decision. Remove it."
+
+
+def refuse_labelled_totals(table: Table, first_column: str, ids: Sequence[str], labels: Sequence[str]) -> None:
+    """Such rows are labelled in the first column or in place of an id. Columns of `labels` get more leeway."""
+    for column in filter(table.is_text, dict.fromkeys([first_column, *ids])):
+        # "Total" and "average" can be real labels or notes, but those recur.
+        words = _SUM_WORDS if column in labels else f"{_SUM_WORDS}|{_MEAN_WORDS}"
+        rows = np.flatnonzero(as_mask(pc.match_substring_regex(table.columns[column], rf"(?i)^\s*({words}):?\s*$")))
+        alone = rows.size == 1 and (rows[0] == table.rows - 1 or column not in labels)
+        if alone or (rows.size and column in ids):
+            raise table.error(rows[0], _ADVICE)
+
+
+def refuse_sums(table: Table, rewards: np.ndarray, amounts: Sequence[np.ndarray]) -> None:
+    """An unlabelled one shows by holding the sum of the other rows, in its reward and in every amount."""
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        return np.isclose(values, np.nansum(values, dtype=np.float64) - values, rtol=1e-4, atol=0)
+
+    if np.count_nonzero(rewards) < 5:
+        return
+    suspects = sums(rewards) & (rewards != 0)
+    if suspects.any():
+        informative = [values for values in amounts if np.count_nonzero(np.nan_to_num(values)) >= 5]
+        for values in informative:
+            suspects &= sums(values) | np.isnan(values)
+        if suspects.any() and (informative or (np.abs(rewards[suspects]) > 3 * np.abs(rewards[~suspects]).max()).all()):
+            raise table.error(int(suspects.argmax()), _ADVICE)

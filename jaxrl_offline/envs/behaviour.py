@@ -1,0 +1,128 @@
+"""The logging policy of `collect`: something that proposes, noise around its proposal, and the resulting propensity."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import jax
+import numpy as np
+from jaxtyping import Array
+from scipy.special import ndtr, ndtri
+
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import DiscretePolicy, Policy
+
+
+class Behaviour:
+    def __init__(
+        self, policy: Policy | Callable[[Any], Any] | None, env: gym.Env, noise: float, epsilon: float, seed: int
+    ) -> None:
+        self._policy, self._space, self._noise = policy, env.action_space, noise
+        self._epsilon = 1.0 if policy is None else epsilon
+        # Gymnasium seeds its generator with the bare seed. The same stream here would tie actions to the dynamics.
+        self._rng = np.random.default_rng([seed, 1])
+        self._seed, self._decisions = seed, 0
+        self._memory: Any = None
+        if isinstance(self._space, gym.spaces.Discrete) and noise:
+            raise InputError("Gaussian --noise is for continuous actions. For discrete ones, pass --epsilon.")
+        if isinstance(self._space, gym.spaces.Box) and self._epsilon and not self._space.is_bounded():
+            raise InputError(f"The actions {self._space} have no bounds to draw uniformly within. Pass a --policy.")
+
+    def start(self, row: np.ndarray) -> None:
+        if isinstance(self._policy, Policy):
+            self._memory = _start(self._policy, row)
+
+    def observe(self, action: np.ndarray, reward: float, row: np.ndarray) -> None:
+        if isinstance(self._policy, Policy):
+            taken = action[0] if isinstance(self._space, gym.spaces.Discrete) else action
+            self._memory = _observe(self._policy, self._memory, taken, reward, row)
+
+    def choose(self, observation: Any) -> tuple[Any, float | None]:
+        """The action, and its probability or density given the proposal; None where there is no such number."""
+        self._decisions += 1
+        if isinstance(self._space, gym.spaces.Discrete):
+            return self._choose_label(self._space, observation)
+        assert isinstance(self._space, gym.spaces.Box)
+        return self._choose_amounts(self._space, observation)
+
+    def _proposal(self, observation: Any) -> Any:
+        if isinstance(self._policy, Policy):
+            return _decide(self._policy, self._memory, self._seed, self._decisions)
+        assert self._policy
+        return self._policy(observation)
+
+    def _choose_label(self, space: gym.spaces.Discrete, observation: Any) -> tuple[int, float | None]:
+        labels = np.arange(space.n) + space.start
+        if self._policy is None:
+            return int(self._rng.choice(labels)), 1 / len(labels)
+        if isinstance(self._policy, DiscretePolicy):
+            theirs, given = jax.device_get(_probabilities(self._policy, self._memory))
+            proposal = (labels[:, None] == theirs) @ given.astype(np.float64)
+            stated = True
+        else:
+            given = self._numbers(self._proposal(observation))
+            stated = given.size > 1
+            proposal = given if stated else (labels == given).astype(np.float64)
+        if proposal.shape != labels.shape or proposal.min() < 0 or not abs(proposal.sum() - 1) < 1e-4:
+            raise InputError(f"The policy gave {given}: neither an action of {space}, nor a probability for each.")
+        probabilities = (1 - self._epsilon) * proposal / proposal.sum() + self._epsilon / len(labels)
+        index = self._rng.choice(len(labels), p=probabilities)
+        # A function that returns only an action may be random in ways that cannot be seen.
+        return int(labels[index]), min(1.0, probabilities[index]) if stated or self._epsilon else None
+
+    def _choose_amounts(self, space: gym.spaces.Box, observation: Any) -> tuple[np.ndarray, float | None]:
+        low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        noise, epsilon, free = self._noise, self._epsilon, low < high
+        if epsilon < 1:
+            centre = self._numbers(self._proposal(observation))
+            if centre.shape != low.shape:
+                raise InputError(f"The policy gave {centre}, which is not an action of {space}.")
+            centre = np.clip(centre, low, high)
+        if self._rng.random() < epsilon:
+            drawn = self._rng.uniform(low, high)
+        elif noise:
+            # Drawn within the bounds. Clipping would pile probability on them, where no density exists.
+            drawn = centre + noise * ndtri(
+                self._rng.uniform(ndtr((low - centre) / noise), ndtr((high - centre) / noise))
+            )
+        else:
+            drawn = centre
+        action = (
+            np.clip(drawn, low, high).astype(np.float32).astype(space.dtype).clip(space.low.ravel(), space.high.ravel())
+        )
+
+        density = epsilon / np.prod((high - low)[free]) if epsilon else 0.0
+        if epsilon < 1 and noise:
+            inside = ndtr((high - centre) / noise) - ndtr((low - centre) / noise)
+            normal = np.exp(-0.5 * ((action - centre) / noise) ** 2) / (noise * math.sqrt(2 * math.pi))
+            density += (1 - epsilon) * np.prod(normal[free] / inside[free])
+        defined = (epsilon == 1 or noise) and 0 < density < math.inf
+        return action.reshape(space.shape), float(density) if defined else None
+
+    def _numbers(self, proposal: Any) -> np.ndarray:
+        values = np.asarray(proposal)
+        if values.dtype.kind not in "biuf" or not values.size or not np.isfinite(values).all():
+            raise InputError(f"The policy gave {proposal!r}, which is not a finite action of {self._space}.")
+        return values.astype(np.float64).ravel()
+
+
+@jax.jit
+def _start(policy: Policy, row: Array) -> Any:
+    return policy.start(row)
+
+
+@jax.jit
+def _decide(policy: Policy, memory: Any, seed: Array, decision: Array) -> Array:
+    return policy.decide(memory, jax.random.fold_in(jax.random.key(seed), decision))
+
+
+@jax.jit
+def _probabilities(policy: DiscretePolicy, row: Array) -> tuple[Array, Array]:
+    probabilities = jax.numpy.asarray(policy.probabilities(row))
+    return policy.action_labels(len(probabilities)), probabilities
+
+
+@jax.jit
+def _observe(policy: Policy, memory: Any, action: Array, reward: Array, row: Array) -> Any:
+    return policy.observe(memory, action, reward, row)

@@ -1,0 +1,90 @@
+"""Play one episode after another, and keep every transition."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from jaxrl_offline.data.arrays import from_arrays
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.naming import with_columns
+from jaxrl_offline.data.structured import FlatObservations, action_kind
+from jaxrl_offline.envs.behaviour import Behaviour
+from jaxrl_offline.errors import InputError
+
+MAX_UNLIMITED_EPISODE = 100_000
+_BLOCK_STEPS = 10_000
+
+
+def record(
+    env: gym.Env, behaviour: Behaviour, steps: int | None, episodes: int | None, seed: int, advance: Callable[[], Any]
+) -> ReplayBuffer:
+    """Stop after `steps` steps, cutting the last episode off, or after `episodes`. `advance` is called for each."""
+    flat, kind = FlatObservations(env.observation_space), action_kind(env.action_space)
+    flat.refuse_images()
+    row_bytes = 4 * (2 * len(flat.names) + int(np.prod(env.action_space.shape or ())) + 4)
+    check_fits_memory((steps or episodes or 0) * row_bytes, "The log would take")
+    may_never_end = not steps and not (env.spec and env.spec.max_episode_steps)
+
+    log, steps_done, episodes_done = _Log(), 0, 0
+    while steps_done != steps and episodes_done != episodes:
+        # Seeded once, so that logs with neighbouring seeds share no episodes.
+        observation, _ = env.reset(seed=None if episodes_done else seed)
+        row, length, over = flat.flatten(observation), 0, False
+        behaviour.start(row)
+        while not over:
+            action, propensity = behaviour.choose(observation)
+            logged_action = np.array(action).ravel()  # A copy: some environments change the action in place.
+            observation, reward, terminated, truncated, _ = env.step(action)
+            next_row, length, steps_done = flat.flatten(observation), length + 1, steps_done + 1
+            over = terminated or truncated or steps_done == steps
+            log.add(
+                observations=row,
+                actions=logged_action,
+                rewards=reward,
+                next_observations=next_row,
+                terminated=terminated,
+                truncated=over,
+                propensities=np.nan if propensity is None else propensity,
+            )
+            behaviour.observe(logged_action, float(reward), row := next_row)
+            if steps_done % _BLOCK_STEPS == 0:
+                log.pack()
+                check_fits_memory(steps_done * row_bytes, "The log takes")
+            if may_never_end and length > MAX_UNLIMITED_EPISODE:
+                raise InputError(f"An episode is still going after {length - 1:,} steps. Pass --time-limit or --steps.")
+            if steps or over:
+                advance()
+        episodes_done += 1
+
+    arrays = log.arrays()
+    if np.isnan(arrays["propensities"]).any():
+        del arrays["propensities"]
+    space = env.action_space
+    bounds = (space.low.ravel(), space.high.ravel()) if isinstance(space, gym.spaces.Box) else None
+    buffer = from_arrays(**arrays, action_kind=kind, action_bounds=bounds)  # type: ignore[arg-type]
+    return with_columns(buffer, flat.names, flat.categorical)
+
+
+class _Log:
+    """Rows are packed into arrays now and then, because a Python object for each would take ten times the memory."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, list[Any]] = defaultdict(list)
+        self._blocks: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def add(self, **cells: Any) -> None:
+        for name, value in cells.items():
+            self._rows[name].append(value)
+
+    def pack(self) -> None:
+        for name, values in self._rows.items():
+            self._blocks[name].append(np.array(values))
+        self._rows.clear()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        self.pack()
+        return {name: np.concatenate(blocks) for name, blocks in self._blocks.items()}

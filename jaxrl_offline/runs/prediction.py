@@ -1,0 +1,126 @@
+"""`predict`: a policy's action for each row of a table."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.names import folded
+from jaxrl_offline.data.naming import action_names
+from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.runs.run import Run, one_policy, scaling_of
+from jaxrl_offline.settings import Seed, validated
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class _Draws:
+    seed: Seed
+
+
+def predict(
+    subject: Run | Policy,
+    data: Any,
+    *,
+    trial: int | None = None,
+    seed: int = 0,
+    columns: Mapping[str, str | Sequence[str] | None] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> "pa.Table":
+    """An Arrow table with one row for each row of `data`: the action, and a discrete policy's probabilities.
+
+    Row i, counting from 0, is drawn with `jax.random.fold_in(jax.random.key(seed), i)`.
+    """
+    import pyarrow as pa
+
+    from jaxrl_offline.data.tables.new_rows import read_new_rows
+    from jaxrl_offline.data.tables.writing import write_table
+
+    validated(_Draws(seed))
+    policy, scaling = one_policy(subject, trial), scaling_of(subject)
+    if scaling is None:
+        raise InputError("predict needs a trained policy, which knows its columns. Call your own policy's act.")
+    path = None if out is None else Path(out).expanduser()
+    if path:
+        _check_out(path, scaling)
+    options = subject.record.data.options if isinstance(subject, Run) else DataOptions()
+    options = options.updated({"columns": columns or {}, "decimal": decimal or options.decimal})
+    observations = read_new_rows(data, scaling, options)
+    check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")
+
+    actions, probabilities = jax.device_get(_decide(policy, observations, seed))
+    table = pa.table(_columns(scaling, observations, actions, probabilities))
+    if path:
+        write_table(table, path)
+    return table
+
+
+@jax.jit
+def _decide(policy: Policy, observations: Array, seed: Array) -> tuple[Array, Array | None]:
+    def one(key: Array, observation_and_row: tuple[Array, Array]) -> tuple[Array, Array | None]:
+        observation, row = observation_and_row
+        probabilities = policy.probabilities(observation) if isinstance(policy, DiscretePolicy) else None
+        return policy.act(observation, jax.random.fold_in(key, row)), probabilities
+
+    rows = jnp.arange(len(observations))
+    return jax.lax.map(partial(one, jax.random.key(seed)), (observations, rows), batch_size=_BLOCK_ROWS)
+
+
+def _columns(
+    scaling: Scaling, observations: np.ndarray, actions: np.ndarray, probabilities: np.ndarray | None
+) -> dict[str, Any]:
+    import pyarrow as pa
+
+    space, rows = scaling.action_space, np.arange(len(actions))
+    if not isinstance(space, Discrete):
+        _refuse(~np.isfinite(actions).reshape(len(rows), -1).all(axis=1), "a finite action")
+        return dict(zip(action_names(scaling), actions.reshape(len(rows), -1).T, strict=True))
+
+    # A learner of the user's own might not heed the labels or the allowed columns.
+    _refuse(~np.isin(actions, space.labels), "one of the logged actions")
+    positions = np.searchsorted(space.labels, actions)
+    if (allowed := scaling.allowed(observations)) is not None:
+        _refuse(~allowed[rows, positions], "an allowed action")
+    columns = {"action": pa.array(space.user_labels).take(positions)}
+    if probabilities is not None:
+        columns |= {f"prob_{label}": values for label, values in zip(space.user_labels, probabilities.T, strict=True)}
+    return columns
+
+
+def _refuse(wrong: Any, wanted: str) -> None:
+    if wrong.any():
+        raise InputError(f"The policy does not give {wanted} for row {wrong.argmax()} (counting from 0).")
+
+
+def _check_out(path: Path, scaling: Scaling) -> None:
+    """Earlier predictions may be replaced. Any other file could be the user's only copy of a log."""
+    from jaxrl_offline.data.tables.sources import open_table
+    from jaxrl_offline.data.tables.writing import check_table_name
+
+    check_table_name(path)
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    ours = [folded(name) for name in action_names(scaling)]
+    try:
+        header = [folded(name).removeprefix("'") for name in open_table(path, [*ours, "prob_*"]).header]
+    except InputError:
+        header = []
+    if [name for name in header if not name.startswith("prob_")] != ours:
+        raise InputError(f"{path} exists and does not hold predictions, so it is kept. Choose another --out.")
