@@ -144,7 +144,10 @@ def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) ->
 
 def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
     """For each row but the last, whether its next observation is the following row's."""
-    return np.isclose(next_observations[:-1], observations[1:], rtol=1e-4, atol=1e-6, equal_nan=True).all(axis=1)
+    follow = (next_observations[:-1] == observations[1:]).all(axis=1)
+    rows = np.flatnonzero(~follow)  # Usually few, and the tolerant comparison is slow.
+    follow[rows] = np.isclose(next_observations[rows], observations[rows + 1], 1e-4, 1e-6, equal_nan=True).all(axis=1)
+    return follow
 
 
 def _episode_ends(

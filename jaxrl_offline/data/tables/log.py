@@ -77,18 +77,20 @@ class _LogReader:
             self._check_allowed(
                 observations[np.arange(table.rows), len(columns) + labelled.positions], labelled, allowed
             )
-        amounts = [observations[:, index] for index, column in enumerate(columns) if not column.categories]
-        totals.refuse_sums(table, rewards, amounts)
+        totals.refuse_sums(table, rewards, [observations[:, at] for at, c in enumerate(columns) if not c.categories])
         propensities, groups, offline = self._propensities(space), self._ids("group"), self._offline()
         group_numbers = None if groups is None else groups.positions
 
-        contents = (observations, actions, rewards, costs, propensities, group_numbers, offline)
-        episodes, terminated = self._episodes([array for array in contents if array is not None])
+        episodes, terminated = self._episodes(
+            observations, actions, rewards, costs, propensities, group_numbers, offline
+        )
+        table.keep_only([*roles.columns.get("group", []), *roles.columns.get("regime", [])])
         order, ends = episodes.order, cut_at(episodes.ends, self.options.time_limit)
-        observations, actions, rewards = observations[order], actions[order], rewards[order].astype(np.float32)
+        observations = np.ascontiguousarray(observations)[order]
+        actions, rewards = actions[order], rewards[order].astype(np.float32)
         has_target = terminated | ~ends
         if next_observations is not None:
-            next_observations = next_observations[order]
+            next_observations = np.ascontiguousarray(next_observations)[order]
             has_target = terminated | _complete(next_observations, observations, ends, len(columns))
 
         schema = self._schema(columns, allowed, observations, next_observations)
@@ -158,11 +160,11 @@ class _LogReader:
         self.table.refuse(np.isnan(offline), column, advice)
         return offline == 1
 
-    def _episodes(self, contents: list[np.ndarray]) -> tuple[ordering.Episodes, np.ndarray]:
+    def _episodes(self, *contents: np.ndarray | None) -> tuple[ordering.Episodes, np.ndarray]:
         """The order of the rows, and which of them then terminate."""
         table, roles, options = self.table, self.roles, self.options
         if options.one_step:
-            episodes = ordering.by_content(contents)
+            episodes = ordering.by_content([array for array in contents if array is not None])
             return episodes, episodes.ends
         step = roles.one("step")
         steps = step_readings(table, self.reader, step, options.date_order) if step else []

@@ -1,6 +1,9 @@
 """A table's observation columns as one array, with the schema that explains it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import pyarrow as pa
 
 from jaxrl_offline.data.limits import MAX_CATEGORIES
 from jaxrl_offline.data.schema import Column
@@ -8,6 +11,9 @@ from jaxrl_offline.data.tables.labels import categories, merged
 from jaxrl_offline.data.tables.numbers import NumberReader
 from jaxrl_offline.data.tables.roles import Roles
 from jaxrl_offline.data.tables.table import Table
+
+# Each holds a column in float64 and several copies of its text.
+MAX_THREADS = 4
 
 
 def read_observations(
@@ -17,18 +23,21 @@ def read_observations(
     sides = [roles.columns[role] for role in ("obs", "next_obs") if role in roles.columns]
     # Column-major, so that filling a column does not stride through the whole array.
     arrays = [np.zeros((table.rows, len(sides[0]) + len(allowed)), np.float32, order="F") for _ in sides]
-    columns = []
-    for index, names in enumerate(zip(*sides, strict=True)):
+
+    def fill(index: int) -> Column:
+        names = tuple(side[index] for side in sides)
         column, values = _read_column(table, reader, names, declared=names[0] in roles.categorical)
         if np.isnan(values[0]).all():
             raise table.column_error(column.name, "is empty on every row. Leave it out with --column obs=NAMES.")
-        columns.append(column)
         for array, cells in zip(arrays, values, strict=True):
             array[:, index] = cells + 0.0  # Turns -0.0 into 0.0.
+        return column
+
+    with ThreadPoolExecutor(min(pa.cpu_count(), MAX_THREADS)) as threads:
+        columns = list(threads.map(fill, range(len(sides[0]))))
     for index, name in enumerate(allowed, len(columns)):
         arrays[0][:, index] = reader.flags(name)
-    observations, *following = (np.ascontiguousarray(arrays.pop(0)) for _ in sides)
-    return columns, observations, following[0] if following else None
+    return columns, arrays[0], arrays[1] if len(arrays) > 1 else None
 
 
 def _read_column(

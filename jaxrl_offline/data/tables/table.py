@@ -43,6 +43,12 @@ class Table:
         except pa.ArrowException:
             raise self.column_error(column, f"holds values of type {cells.type}, which are not supported.") from None
 
+    def keep_only(self, columns: Sequence[str]) -> None:
+        """Give back the memory of text that has been converted."""
+        for column in set(self.columns) - set(columns):
+            del self.columns[column]
+        pa.default_memory_pool().release_unused()
+
     def cell(self, row: int, column: str) -> str:
         value = self.columns[column][int(row)].as_py()
         return "" if value is None else tidy(str(value))

@@ -1,0 +1,62 @@
+"""Time and peak memory of `jaxrl-offline inspect` on large CSV files, start-up included. Linux."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+FEATURES = 20
+EPISODE_STEPS = 50
+BLOCK_ROWS = 500_000
+CASES = {
+    "1,000,000": [EPISODE_STEPS] * 20_000,
+    "10,000,000": [EPISODE_STEPS] * 200_000,
+    "600,000: one episode of 100,000 steps, and 100,000 of 5": [100_000] + [5] * 100_000,
+}
+
+
+def write_log(path: Path, lengths: list[int]) -> None:
+    """Rows in random order, with every digit of a float64."""
+    rng = np.random.default_rng(0)
+    episodes = np.repeat(np.arange(len(lengths)), lengths)
+    steps = np.arange(len(episodes)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    order = rng.permutation(len(episodes))
+    with path.open("wb") as file:
+        for start in range(0, len(order), BLOCK_ROWS):
+            rows = order[start : start + BLOCK_ROWS]
+            columns = {"episode": episodes[rows], "step": steps[rows]}
+            columns |= {f"obs_{index}": rng.normal(size=len(rows)) for index in range(FEATURES)}
+            columns |= {"action": rng.integers(4, size=len(rows)), "reward": rng.normal(size=len(rows))}
+            pa.csv.write_csv(pa.table(columns), file, pa.csv.WriteOptions(include_header=not start))
+
+
+def seconds_and_gigabytes(data: Path) -> tuple[float, float]:
+    line = [sys.executable, "-m", "jaxrl_offline", "inspect", data, "--actions=discrete", "--episode-end=terminal"]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit("Reading failed.")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def main() -> None:
+    print("| Rows | File | Time | Peak memory |\n|---|---|---|---|")
+    with TemporaryDirectory() as folder:
+        for name, lengths in CASES.items():
+            data = Path(folder, "log.csv")
+            with ProcessPoolExecutor(1) as pool:  # Elsewhere, because a child's peak starts from its parent's.
+                pool.submit(write_log, data, lengths).result()
+            seconds, gigabytes = map(median, zip(*(seconds_and_gigabytes(data) for _ in range(3)), strict=True))
+            print(f"| {name} | {data.stat().st_size / 1e9:.2f} GB | {seconds:.1f} s | {gigabytes:.2f} GB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
