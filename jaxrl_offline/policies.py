@@ -62,7 +62,7 @@ def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Ca
         @wraps(method)
         def wrapper(policy: Any, observation: Any, *arguments: Any, **keywords: Any) -> Any:
             if not is_table(observation):
-                _check_something_is_allowed(policy, observation)
+                _check_array(policy, observation)
                 return method(policy, observation, *arguments, **keywords)
             from jaxrl_offline.data.tables.new_rows import observations_of, spelled
 
@@ -74,9 +74,12 @@ def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Ca
     return decorate
 
 
-def _check_something_is_allowed(policy: Any, observation: Any) -> None:
+def _check_array(policy: Any, observation: Any) -> None:
     schema = policy.scaling.schema
-    if schema and schema.allowed and not isinstance(observation, jax.core.Tracer):
+    if schema and not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(observation)):
         values = np.atleast_1d(observation)
-        if values.shape[-1] == policy.scaling.width and not policy.scaling.allowed(values).any(axis=-1).all():
+        if values.dtype.kind not in "biuf":
+            raise InputError("An observation with text needs its column names: pass a dictionary or a frame.")
+        allowed = policy.scaling.allowed(values)
+        if allowed is not None and values.shape[-1] == policy.scaling.width and not allowed.any(axis=-1).all():
             raise InputError("An observation allows none of the logged actions, so the policy has none to give.")

@@ -1,11 +1,18 @@
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
 
 # Before JAX loads, and inherited by subprocesses: every test also exercises sharding.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+
+# Workers and subprocesses compile many of the same programs. They share them for one test run.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _compiled = TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

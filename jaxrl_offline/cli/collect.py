@@ -52,6 +52,8 @@ def _policy_named(name: str, step: int | None) -> Any:
     if name == "random":
         return None
     place, colon, function = name.rpartition(":")
+    if name.endswith(".py"):
+        raise InputError(f'--policy "{name}" lacks the function. Write it as {name}:FUNCTION.')
     if not colon or Path(name).exists():
         return restore(name, step)
     # As when Python runs a script, the policy's neighbours can be imported.

@@ -31,7 +31,11 @@ def is_frame(data: Any) -> bool:
 
 
 def is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or is_frame(data) or is_labelled_row(data)
+    return isinstance(data, Mapping) or is_frame(data) or is_labelled_row(data) or is_records(data)
+
+
+def is_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
 
 
 def is_labelled_row(data: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from jaxrl_offline.data import array_files, minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
-from jaxrl_offline.data.kinds import HDF5_SUFFIXES, TABLE_FORMATS, is_frame, table_format
+from jaxrl_offline.data.kinds import HDF5_SUFFIXES, TABLE_FORMATS, is_frame, is_records, is_table, table_format
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
@@ -57,25 +57,26 @@ def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> 
     options = options or DataOptions()
     if isinstance(data, ReplayBuffer):
         return data
-    if is_table_source(data):
+    if is_table_source(data) or (is_table(data) and (options.columns or options.one_step)):
         from jaxrl_offline.data.tables.log import buffer_from_table
 
-        return buffer_from_table(data, options).replace(path=None if is_frame(data) else str(Path(data).expanduser()))
+        return buffer_from_table(data, options).replace(path=None if is_table(data) else str(Path(data).expanduser()))
     if not isinstance(data, Mapping | str | os.PathLike):
         raise InputError(f"Expected a dataset's name, a frame or a dictionary of arrays, not {type(data).__name__}.")
-    if options.columns or options.one_step:
-        raise InputError("--column and --one-step are for table files and pandas, Polars or Arrow frames.")
     if isinstance(data, Mapping):
         return buffer_from_flat({role: data[key] for role, key in keys_by_role(data).items()}, options)
     path = Path(data).expanduser()
     try:
-        return _read(path, options).replace(path=str(path), options=options)
+        buffer = _read(path, options).replace(path=str(path), options=options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except _DAMAGE as error:
         raise InputError(
             f"{path}: cannot be read; it may be cut off or damaged ({error}). Copy or save it again."
         ) from None
+    if options.columns or options.one_step:
+        raise InputError(f"{path}: --column and --one-step are for tables, and this holds arrays. Leave them out.")
+    return buffer
 
 
 def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapping[str, Any]) -> ReplayBuffer:
@@ -86,7 +87,11 @@ def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapp
 
 
 def is_table_source(data: Data) -> bool:
-    return is_frame(data) or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
+    return (
+        is_frame(data)
+        or is_records(data)
+        or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
+    )
 
 
 def _read(path: Path, options: DataOptions) -> ReplayBuffer:

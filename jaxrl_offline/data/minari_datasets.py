@@ -106,7 +106,7 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
 def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) -> None:
     """`buffer` holds whole episodes of `env`, with next observations."""
     minari = minari_library()
-    with appearing_whole(folder) as draft:
+    with appearing_whole(folder.absolute()) as draft:  # minari cannot size a relative folder.
         draft.mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(
             draft / "data", env.observation_space, env.action_space, _storable(env.spec), data_format="hdf5"

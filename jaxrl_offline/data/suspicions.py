@@ -16,6 +16,8 @@ MIN_ROWS = 30
 RARE_ACTION_ROWS = 10
 LEAK_CORRELATION = 0.99
 OUTLIER_SPREADS = 50
+PLACEHOLDERS = (9, 99, 999, 9999, 99_999)
+PLACEHOLDER_SPREADS = 3
 TINY_PROPENSITY = 1e-3
 
 
@@ -23,8 +25,6 @@ def suspicions(buffer: ReplayBuffer) -> list[str]:
     found = [*buffer.reading.doubts, *_of_features(buffer), *_of_actions(buffer)]
     if np.ptp(buffer.rewards) == 0 and np.ptp(buffer.episode_lengths) == 0:
         found.append("Every episode earns the same, so no policy can look better than another.")
-    if buffer.offline is not None and buffer.offline.any():
-        found.append("Some episodes have the regime offline. No learner or estimate here corrects for what they hid.")
     for check in (lambda: check_bellman_targets(buffer, gamma=0), lambda: check_first_states(buffer)):
         try:
             check()
@@ -39,7 +39,7 @@ def _of_features(buffer: ReplayBuffer) -> Iterator[str]:
     columns = buffer.schema.observations if buffer.schema else tuple(map(Column, numbered("obs", width)))
     lowest, highest = np.fmin.reduce(buffer.observations), np.fmax.reduce(buffer.observations)
     if constant := [c.name for at, c in enumerate(columns) if lowest[at] == highest[at] and not c.has_gaps]:
-        yield f"Constant, so nothing is learned about other values: {listed(constant)}."
+        yield f"Constant, and therefore ignored: {listed(constant)}."
     if buffer.steps < MIN_ROWS:
         return
 
@@ -62,10 +62,11 @@ def _of_amounts(name: str, values: np.ndarray, rewards: np.ndarray, extremes: tu
         yield f"{name} all but equals the reward. If it is measured after the decision, leave it out."
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
     farthest = max(extremes, key=lambda value: abs(value - middle))
-    if high > low and abs(farthest - middle) > OUTLIER_SPREADS * (high - low):
+    spreads = PLACEHOLDER_SPREADS if abs(farthest) in PLACEHOLDERS else OUTLIER_SPREADS
+    if high > low and abs(farthest - middle) > spreads * (high - low):
         yield (
             f"{name} reaches {plain_number(farthest)}, while most values lie from {low:.4g} to {high:.4g}. "
-            "If that stands for unknown, leave the cell empty."
+            "If that stands for unknown, leave the cell empty; if it is a total, remove its row."
         )
 
 

@@ -14,6 +14,8 @@ MIN_NEIGHBOURS = 100
 NEIGHBOURS_PER_LABEL = 20
 # An observation logged this often speaks for itself: its neighbours may be unrelated states.
 SELF_SUFFICIENT_VISITS = 20
+# With fewer visits than this for each label seen there, more labels are likely to be absent by chance alone.
+VISITS_PER_LABEL = 5
 # As a share of half the logged range of a continuous action.
 MIN_ACTION_TOLERANCE = 0.1
 RANGE_SLACK = 0.2
@@ -100,7 +102,8 @@ class Neighbours:
         """Distances (infinite where they do not count), pairs, and whether the observation is self-sufficient."""
         distinct, positions = np.unique(self._standardize(observations), axis=0, return_inverse=True)
         distances, pairs = self._tree.query(distinct, self._ranks, eps=0.5)
-        visited_often = (self._counts[pairs] * (distances == 0)).sum(axis=1) >= SELF_SUFFICIENT_VISITS
+        visits, labels = (self._counts[pairs] * (distances == 0)).sum(axis=1), (distances == 0).sum(axis=1)
+        visited_often = visits >= np.maximum(SELF_SUFFICIENT_VISITS, VISITS_PER_LABEL * labels * self._discrete)
         distances[visited_often[:, None] & (distances > 0)] = np.inf
         return distances[positions], pairs[positions], visited_often[positions]
 

@@ -54,7 +54,8 @@ def predict(
     from jaxrl_offline.data.tables.writing import write_table
 
     validated(_Draws(seed))
-    policy, scaling = one_policy(subject, trial), scaling_of(subject)
+    policy = one_policy(subject, trial)
+    scaling = scaling_of(policy) or scaling_of(subject)  # A run's has the columns, but not the statistics.
     if scaling is None:
         raise InputError("predict needs a trained policy, which knows its columns. Call your own policy's act.")
     path = None if out is None else Path(out).expanduser()

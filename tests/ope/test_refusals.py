@@ -52,6 +52,13 @@ def test_an_action_absent_from_one_state_matters_only_if_the_policy_takes_it():
     assert "action 0 at the observation [0, 0, 0, 1, 0]" in refusal(TablePolicy(np.eye(2)[[1, 1, 1, 0, 1]]), log)
 
 
+def test_among_many_actions_one_absent_by_chance_is_not_held_against_the_policy():
+    states, always_0 = np.repeat(np.arange(100), 30), Sign(0)
+    at_random = np.random.default_rng(0).integers(34, size=3000)
+    assert support(always_0, one_step_log(states, at_random, np.zeros(3000))) is None
+    assert "never logged:" in support(always_0, one_step_log(states, states % 34, np.zeros(3000)))
+
+
 def test_an_unlogged_action_matters_only_where_the_policy_goes():
     """From state 0, action 1 leads to state 1, where only action 0 was logged. Action 0 ends the episode."""
     log = jo.from_arrays(

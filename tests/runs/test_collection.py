@@ -83,6 +83,14 @@ def test_minari_opens_what_is_written_and_the_same_log_comes_back(tmp_path, monk
     assert_same_log(jo.load_dataset("counting/random-v0"), log)
 
 
+def test_a_minari_folder_may_be_relative(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "elsewhere"))
+    log = jo.collect("CartPole-v1", steps=30, out="./random-v0")
+    assert minari.MinariDataset(tmp_path / "random-v0" / "data").recover_environment().spec.id == "CartPole-v1"
+    assert_same_log(jo.load_dataset("random-v0"), log)
+
+
 def test_nested_observations_go_from_a_table_back_into_the_environment(tmp_path):
     log = jo.collect("Counter-v0", episodes=20, out=tmp_path / "log.csv")
     table = jo.load_dataset(tmp_path / "log.csv", categorical="obs_last")

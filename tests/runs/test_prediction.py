@@ -57,6 +57,7 @@ def test_new_rows_are_encoded_as_the_training_rows_were(folder, run):
     policy, frame = run.policy(), pd.DataFrame(ROWS)
     np.testing.assert_array_equal(policy.q_values(frame), policy.q_values(log.observations))
     np.testing.assert_allclose(policy.q_values(frame.iloc[3]), policy.q_values(log.observations)[3], atol=1e-6)
+    np.testing.assert_array_equal(policy.q_values(ROWS), policy.q_values(log.observations))
     # Alone, a row's empty cells must still be filled from training, and its category keep its code.
     for index in (3, 5, 6):
         np.testing.assert_allclose(policy.q_values(ROWS[index]), policy.q_values(log.observations)[index], atol=1e-6)
@@ -72,12 +73,15 @@ def test_a_stochastic_policy_is_drawn_by_seed_and_row():
     assert table != jo.predict(policy, pd.DataFrame(NEW), seed=8)
 
 
-def test_fractional_doses_come_back_as_written(tmp_path):
+def test_fractional_doses_come_back_as_written_and_no_row_goes_missing(tmp_path, caplog):
     table = pa.table({"obs": [0, 1, 2] * 9, "action": np.repeat([0.1, 2.5, 250], 9), "reward": [1] * 9 + [0] * 18})
     log = jo.load_dataset(table, one_step=True, actions="discrete")
     jo.train(jo.FQI(hidden=(8,), learning_rate=0.03), log, steps=250, out=tmp_path / "run")
     predicted = jo.predict(jo.restore(tmp_path / "run"), {"obs": 1}).to_pylist()
     assert predicted == [{"action": 0.1, "prob_0.1": 1, "prob_2.5": 0, "prob_250": 0}]
+    assert len(jo.predict(jo.restore(tmp_path / "run"), saved(tmp_path / "a.csv", "obs\n1\n\n2\n"))) == 3
+    assert len(jo.predict(jo.restore(tmp_path / "run"), saved(tmp_path / "b.csv", "id,obs\na,1\n\nb,\n"))) == 2
+    assert "skipped 1 empty row" in caplog.text
 
 
 def test_a_formula_stays_text_in_a_csv_and_reads_back(run, tmp_path):
@@ -93,6 +97,13 @@ def test_an_unseen_category_counts_as_missing_and_is_reported(run, caplog):
     values = [run.policy().q_values(NEW[0] | {"obs_ward": ward}).tolist() for ward in ("west", None, " NORTH", "north")]
     assert values[0] == values[1] != values[2] == values[3]
     assert 'never seen in training, which count as missing: "west"' in caplog.text
+
+
+def test_amounts_in_other_units_are_reported(run, caplog):
+    jo.predict(run, pd.DataFrame(NEW))
+    assert "units" not in caplog.text
+    jo.predict(run, pd.DataFrame(NEW).eval("obs_pressure = obs_pressure * 100"))
+    assert '"obs_pressure" lie far from the training mean' in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,14 @@ def test_a_stored_run_opens_acts_as_it_did_and_resumes(name, tmp_path):
     shutil.copytree(STORED / name, tmp_path / name)
     extended = jo.train(run.learner, log, seeds=2, steps=run.step + 4, out=tmp_path / name)
     assert extended.metrics[:-2] == run.metrics
+
+
+def test_a_stored_run_of_a_table_opens_predicts_as_it_did_and_resumes(tmp_path):
+    stored = STORED.with_name("format_2")
+    run = jo.restore(stored / "fqi")
+    jo.predict(run, stored / "log.csv", trial=1, out=tmp_path / "actions.csv")
+    assert (tmp_path / "actions.csv").read_text() == (stored / "actions.csv").read_text()
+
+    shutil.copytree(stored / "fqi", tmp_path / "fqi")
+    extended = jo.train(run.learner, stored / "log.csv", seeds=2, steps=run.step + 4, out=tmp_path / "fqi")
+    assert extended.metrics[:-2] == run.metrics

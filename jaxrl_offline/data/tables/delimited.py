@@ -108,7 +108,12 @@ def _read(path: Path, opener: Opener, layout: Layout, wanted: Sequence[str]) -> 
             for batch in pa.csv.open_csv(
                 opener(),
                 pa.csv.ReadOptions(block_size=MAX_LINE_BYTES, skip_rows=layout.header_line, column_names=numbers),
-                pa.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_misfit),
+                pa.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_misfit,
+                ),
                 pa.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string())),
             ):
                 filled = _without_empty_rows(batch)
@@ -130,7 +135,7 @@ def _read(path: Path, opener: Opener, layout: Layout, wanted: Sequence[str]) -> 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     if batch.num_columns == 1:
-        return batch  # There, "" is how a row with an empty cell is written.
+        return batch  # There, a blank line is how an empty cell is written.
     empty = np.ones(len(batch), bool)
     for cells in batch.columns:
         empty &= as_mask(pc.equal(pc.utf8_trim_whitespace(cells), ""))
@@ -152,14 +157,14 @@ def _row_with_open_quote(batch: pa.RecordBatch, separator: str) -> int | None:
 
 
 def _rows_by_line(opener: Opener, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """The rows that `_read` keeps, each with its first line. Arrow does not count blank lines or those in a cell."""
+    """The rows that `_read` keeps, each with its first line. Arrow does not count the lines within a cell."""
     with lines_of(opener) as text:
         reader = csv.reader(islice(text, layout.header_line, None), delimiter=layout.separator)
         line = layout.header_line + 1
         try:
             for cells in reader:
-                if any(cell.strip() for cell in cells) or len(cells) == len(layout.header) == 1:
-                    yield line, cells
+                if any(cell.strip() for cell in cells) or len(layout.header) == 1:
+                    yield line, cells or [""]
                 line = layout.header_line + reader.line_num + 1
         except csv.Error:
             yield line, []
@@ -174,7 +179,7 @@ def _explain(name: str, opener: Opener, layout: Layout) -> None:
             raise InputError(f"{name}, line {line}: {_OPEN_QUOTE}")
         if len(cells) != width:
             advice = (
-                f"Put quotation marks around cells that hold {quoted(layout.separator)}."
+                f"Name every column, and put quotation marks right around cells that hold {quoted(layout.separator)}."
                 if len(cells) > width
                 else "If it is a note or a total, remove it; if the file is cut off, export it again."
             )

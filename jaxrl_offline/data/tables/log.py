@@ -28,6 +28,8 @@ from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_OFFLINE = "Some episodes have the regime offline. No learner or estimate corrects for what their observations hide."
+
 
 def buffer_from_table(data: Any, options: DataOptions) -> ReplayBuffer:
     source = open_table(data, expected_names(options))
@@ -96,6 +98,7 @@ class _LogReader:
         schema = self._schema(columns, allowed, observations, next_observations)
         scaling = Scaling.fit(observations, rewards, space, schema)
         used = tuple((role, tuple(names)) for role, names in roles.columns.items())
+        doubts = episodes.doubts + ((_OFFLINE,) if offline is not None and offline.any() else ())
         return assemble(observations, actions, rewards, next_observations, terminated, ends, scaling).replace(
             has_target=has_target,
             costs=None if costs is None else costs[order].astype(np.float32),
@@ -103,7 +106,7 @@ class _LogReader:
             groups=self._by_episode("group", group_numbers, order, ends),
             offline=self._by_episode("regime", offline, order, ends),
             options=self.options,
-            reading=Reading(used, tuple(roles.unused), table.skipped, episodes.doubts),
+            reading=Reading(used, tuple(roles.unused), table.skipped, doubts),
         )
 
     def _refuse_empty(self, empty: np.ndarray, column: str) -> None:

@@ -22,6 +22,8 @@ from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+FAR_SPREADS = 6
+
 
 def observations_of(rows: Any, scaling: Scaling) -> np.ndarray:
     """A batch of observations, or a single one for a single row of named cells."""
@@ -64,7 +66,18 @@ def read_new_rows(data: Any, scaling: Scaling, options: DataOptions, report: boo
         if table.skipped:
             logger.warning("%s: skipped %s.", table.name, " and ".join(table.skipped))
         report_gaps(table.name, schema, observations)
+        _report_strange_amounts(table.name, schema, scaling, observations)
     return np.ascontiguousarray(observations)
+
+
+def _report_strange_amounts(name: str, schema: Schema, scaling: Scaling, observations: np.ndarray) -> None:
+    far = np.abs(observations - scaling.observation_mean) > FAR_SPREADS * scaling.observation_std
+    for index, column in enumerate(schema.observations):
+        if not column.categories and far[:, index].mean() > 0.1:
+            message = "%s: %s value(s) of %s lie far from the training mean of %.4g. Check the column's units."
+            logger.warning(
+                message, name, f"{far[:, index].sum():,}", quoted(column.name), scaling.observation_mean[index]
+            )
 
 
 def _matching_columns(source: Source, scaling: Scaling, schema: Schema, options: DataOptions) -> list[str]:

@@ -18,6 +18,9 @@ _PATTERNS = {
     for name, (mark, group) in _MARKS.items()
 }
 _DRESSED_NUMBER = r"^[-+(]?\s*(\p{Sc}\s*[-+]?\d[\d.,\s]*|\d[\d.,\s]*(\p{Sc}|%))\)?$"
+# A number with a unit, or a list of numbers. A few such, like "250 mg", are taken for labels.
+_MEASURE = r"^([-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}|\[[-+\d.,eE\s]*\])$"
+FEW_LABELS = 12
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLAG_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
 _SHORT_FLAG_WORDS = {"t": 1, "f": 0, "y": 1, "n": 0}
@@ -33,7 +36,7 @@ class NumberReader:
         """A column that must hold numbers. Flags count as 0 and 1."""
         values = self.numbers_if_all_are(column, largest)
         if values is None:
-            values = self._words(column, _FLAG_WORDS)
+            values = self._words(column, _FLAG_WORDS | _SHORT_FLAG_WORDS)
         if values is None:
             self._refuse_stray_cells(column, can_be_labels=False)
         assert values is not None
@@ -60,6 +63,8 @@ class NumberReader:
         table, cells = self._table, self._table.columns[column]
         if table.is_text(column):
             values = self._parsed(column)
+        elif pa.types.is_duration(cells.type):
+            values = np.asarray(cells) / np.timedelta64(1, "s")
         elif pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
             return None
         else:
@@ -126,17 +131,18 @@ class NumberReader:
             (as_mask(pc.match_substring_regex(cells, pattern)) for pattern in _PATTERNS.values()), key=np.sum
         )
         as_labels = f" If the column holds labels, pass --categorical {quoted(column)}." if can_be_labels else ""
+        if _all_match(cells, _DRESSED_NUMBER) or (_all_match(cells, _MEASURE) and len(pc.unique(cells)) > FEW_LABELS):
+            advice = ". Write amounts as plain numbers, one to a column, without a unit, % or a currency."
+            table.refuse(filled, column, advice + as_labels)
         if can_be_labels and not is_number.any():
-            if _all_match(cells, _DRESSED_NUMBER):
-                table.refuse(filled, column, f". Write amounts as plain numbers, without % or a currency.{as_labels}")
             return
         if can_be_labels and 2 * is_number.sum() < filled.sum():
             table.refuse(is_number, column, f", a number among words. Correct it.{as_labels}")
         table.refuse(
             filled & ~is_number,
             column,
-            ", which is not a number like the others. Correct it, or remove the row if it holds units, totals or "
-            f"notes.{as_labels}",
+            ", which is not a number or a flag like the others. Correct it, or remove the row if it holds units, "
+            f"totals or notes.{as_labels}",
         )
 
 

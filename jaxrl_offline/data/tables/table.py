@@ -41,7 +41,11 @@ class Table:
         try:
             return pc.cast(cells, pa.large_string())
         except pa.ArrowException:
-            raise self.column_error(column, f"holds values of type {cells.type}, which are not supported.") from None
+            raise self.column_error(
+                column,
+                f"holds values of type {cells.type}. Give numbers, text, or flat lists of one length. Images are not "
+                "supported.",
+            ) from None
 
     def keep_only(self, columns: Sequence[str]) -> None:
         """Give back the memory of text that has been converted."""

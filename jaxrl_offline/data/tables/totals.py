@@ -13,14 +13,25 @@ _ADVICE = "this is a totals row, not a decision. Remove it."
 
 
 def refuse_labelled_totals(table: Table, first_column: str, ids: Sequence[str], labels: Sequence[str]) -> None:
-    """Such rows are labelled in the first column or in place of an id. Columns of `labels` get more leeway."""
-    for column in filter(table.is_text, dict.fromkeys([first_column, *ids])):
+    """Look in the first column, among ids, and in those columns of `labels` that hold words."""
+    worded = [column for column in labels if any(map(str.isalpha, table.cell(0, column)))]
+    for column in filter(table.is_text, dict.fromkeys([first_column, *ids, *worded])):
         # "Total" and "average" can be real labels or notes, but those recur.
         words = _SUM_WORDS if column in labels else f"{_SUM_WORDS}|{_MEAN_WORDS}"
-        rows = np.flatnonzero(as_mask(pc.match_substring_regex(table.columns[column], rf"(?i)^\s*({words}):?\s*$")))
+        rows = _rows_like(table, column, rf"^\s*({words})(:|\s*\(.*\)| g.n.ral)?\s*$")
         alone = rows.size == 1 and (rows[0] == table.rows - 1 or column not in labels)
         if alone or (rows.size and column in ids):
             raise table.error(rows[0], _ADVICE)
+        # A spreadsheet puts "north Total" under the rows of "north".
+        for row in _rows_like(table, column, rf"\S ({_SUM_WORDS})\s*$")[:100]:
+            cell = table.cell(row, column)
+            below_its_rows = row and cell.rpartition(" ")[0] == table.cell(row - 1, column)
+            if below_its_rows and pc.sum(pc.equal(table.columns[column], table.columns[column][row])).as_py() == 1:
+                raise table.error(row, _ADVICE)
+
+
+def _rows_like(table: Table, column: str, pattern: str) -> np.ndarray:
+    return np.flatnonzero(as_mask(pc.match_substring_regex(table.columns[column], pattern, ignore_case=True)))
 
 
 def refuse_sums(table: Table, rewards: np.ndarray, amounts: Sequence[np.ndarray]) -> None:

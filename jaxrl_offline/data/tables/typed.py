@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from jaxrl_offline.data.kinds import is_labelled_row
+from jaxrl_offline.data.kinds import is_labelled_row, is_records
 from jaxrl_offline.data.limits import MAX_COLUMNS
 from jaxrl_offline.data.names import quoted, tidy
 from jaxrl_offline.data.tables.streams import Opener, explaining_damage
@@ -21,6 +21,10 @@ FRAME = "The table"
 
 def frame_source(frame: Any) -> Source:
     try:
+        if is_records(frame):
+            frame = {key: [row.get(key) for row in frame] for key in {key: None for row in frame for key in row}}
+        if hasattr(frame, "select_dtypes"):
+            frame = _with_mixed_columns_as_text(frame)
         if isinstance(frame, Mapping) or is_labelled_row(frame):
             frame = {str(key): pa.array(_as_column(cells), from_pandas=True) for key, cells in frame.items()}
         table = pa.table(frame)
@@ -63,6 +67,18 @@ def parquet_source(path: Path, opener: Opener) -> Source:
     return Source(name, [column for column, _, _ in flat], read, parents)
 
 
+def _with_mixed_columns_as_text(frame: Any) -> Any:
+    """pandas lets a column mix numbers and words. As text it can go unused, or have its stray cell named."""
+    from pandas.api.types import infer_dtype
+
+    mixed = [
+        name
+        for name, cells in frame.items()
+        if infer_dtype(cells).startswith("mixed") and any(isinstance(cell, str) for cell in cells)
+    ]
+    return frame.astype(dict.fromkeys(mixed, "string"))
+
+
 def _as_column(cells: Any) -> Any:
     if np.ndim(cells) == 0:
         return [cells.item() if hasattr(cells, "item") else cells]
@@ -74,11 +90,6 @@ def _table(name: str, columns: dict[str, pa.ChunkedArray], rows: int) -> Table:
         raise InputError(f"{name} has no rows.")
     check_size(name, 8 * rows * len(columns))
     for column, cells in columns.items():
-        if pa.types.is_nested(cells.type):
-            raise InputError(
-                f"{name}: column {quoted(column)} holds lists that are nested, empty or of different lengths. "
-                "Give one flat list of the same length on every row. Images are not supported."
-            )
         if pa.types.is_dictionary(cells.type):
             cells = pa.chunked_array([_plain(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks])
         columns[column] = _plain(cells)

@@ -36,6 +36,10 @@ CASES = {
     "infinity": (changed(ROWS, 4, reward="inf"), 'line 6: column "reward" is "inf"'),
     "two decimal marks": (changed(ROWS, 4, reward="0,5"), 'line 6: column "reward" is "0,5"'),
     "percentages": ([row | {"obs_smoker": "5%"} for row in ROWS], 'line 2: column "obs_smoker" is "5%"'),
+    "units": ([row | {"obs_smoker": f"{at} kg"} for at, row in enumerate(ROWS)], "line 2: .* without a unit"),
+    "lists": ([row | {"obs_smoker": [at, 0.5]} for at, row in enumerate(ROWS)], "line 2: .* one to a column"),
+    "currency": ([row | {"reward": "$2.50"} for row in ROWS], "line 2: .* a currency"),
+    "subtotal": (changed(changed(ROWS, 3, obs_ward="north"), 4, obs_ward="north Total"), "line 6: this is a totals"),
     "dates as features": ([row | {"obs_day": row["step"]} for row in ROWS], '"obs_day" holds dates'),
     "label in another case": (changed(ROWS, 4, action="Drug"), 'line 6: column "action" is "Drug", and "drug" else'),
     "empty column": ([row | {"obs_new": None} for row in ROWS], '"obs_new" is empty on every row'),
@@ -154,6 +158,17 @@ def test_frames_and_json_lines_name_their_rows(tmp_path):
         jo.load_dataset(
             saved(tmp_path / "log.jsonl", "\n" + frame.to_json(orient="records", lines=True, date_format="iso"))
         )
+
+
+def test_a_pandas_column_of_mixed_types_matters_only_if_it_is_used():
+    assert jo.load_dataset(pd.DataFrame(changed(ROWS, 4, note=7))).steps == len(ROWS)
+    with pytest.raises(jo.InputError, match=r'row 4 .* "obs_pressure" is "high"'):
+        jo.load_dataset(pd.DataFrame(changed(ROWS, 4, obs_pressure="high")))
+
+
+def test_a_spreadsheet_is_told_how_to_be_saved(tmp_path):
+    with pytest.raises(jo.InputError, match="CSV UTF-8"):
+        jo.load_dataset(saved(tmp_path / "log.xlsx", ""), one_step=True)
 
 
 def test_limits_on_categories_and_columns(tmp_path):

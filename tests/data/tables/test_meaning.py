@@ -1,6 +1,7 @@
 """What a table's columns come to mean."""
 
 import tracemalloc
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ def decisions(obs, action="x", reward=0, **options):
     columns = {"obs": obs, "action": action, "reward": reward}
     count = max(len(cells) for cells in columns.values() if isinstance(cells, list))
     table = {name: cells if isinstance(cells, list) else [cells] * count for name, cells in columns.items()}
-    return jo.load_dataset(pa.table(table), one_step=True, **options)
+    return jo.load_dataset(table, one_step=True, **options)
 
 
 def test_only_columns_with_a_role_are_used_and_the_rest_are_reported(caplog):
@@ -59,6 +60,24 @@ def test_empty_cells_become_the_training_mean_with_an_indicator():
     words = decisions(["a", "a", "a", "b", None]).scaling
     expected = [[0.25, -0.25, 0], [-0.75, 0.75, 0], [0, 0, 1], [0, 0, 1]]
     assert words.standardize(np.float32([[0], [1], [np.nan], [9]])).tolist() == expected
+
+
+def test_a_feature_that_never_varied_cannot_sway_a_policy():
+    np.testing.assert_allclose(decisions([5, 5]).scaling.standardize(np.float32([1e6])), 0, atol=1e-20)
+
+
+def test_ragged_lists_matter_only_if_they_are_used():
+    table = pa.table({"tags": [[1], [1, 2]], "obs": [0, 1], "action": ["x", "y"], "reward": [0, 1]})
+    assert jo.load_dataset(table, one_step=True).steps == 2
+    with pytest.raises(jo.InputError, match="flat lists of one length"):
+        jo.load_dataset(table, one_step=True, columns={"obs": "tags"})
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_durations_are_seconds(unit):
+    table = {"obs": pa.array([timedelta(days=2), None], pa.duration(unit)), "action": ["x", "y"], "reward": [0, 1]}
+    log = jo.load_dataset(pa.table(table), one_step=True)
+    np.testing.assert_array_equal(np.sort(log.observations[:, 0]), [172_800, np.nan])
 
 
 def test_numbers_can_be_categories():
@@ -145,9 +164,9 @@ def test_a_clean_log_is_not_suspicious_and_odd_ones_are():
     assert jo.inspect(load(rows))["suspicious"] == []
     odd = [row | {"obs_leak": 2 * row["reward"], "obs_site": 1} for row in rows[:4] + rows[5:]]
     found = "\n".join(
-        jo.inspect(load(changed(odd, 0, obs_pressure=-999_999, action="new", propensity=1e-5)))["suspicious"]
+        jo.inspect(load(changed(odd, 0, obs_pressure=-99_999, action="new", propensity=1e-5)))["suspicious"]
     )
-    for part in ('in episode "p2"', '"obs_leak" all but', '"obs_site"', "-999999", 'judge: "new"', "1 propensities"):
+    for part in ('in episode "p2"', '"obs_leak" all but', '"obs_site"', "-99999", 'judge: "new"', "1 propensities"):
         assert part in found
 
 

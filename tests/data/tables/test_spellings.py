@@ -85,6 +85,8 @@ SPELLINGS = {
     "month first, 12 hours": dates("%m/%d/%y %I:%M:%S %p"),
     "dots": dates("%d.%m.%Y"),
     "month names": dates("%b %d, %Y %H:%M"),
+    "weekdays": dates("%A, %B %d, %Y"),
+    "SAS": dates("%d%b%Y:%H:%M:%S"),
     "year first with slashes": dates("%Y/%m/%d"),
     "ISO with zones": cells(["step"], lambda time: in_varying_zones(time).isoformat()),
     "nanoseconds": cells(["step"], lambda time: 1_700_000_000_000_000_000 + time.toordinal()),
@@ -137,6 +139,7 @@ FRAMES = {
     "polars, typed": lambda: pl.DataFrame(ROWS).cast(
         {"action": pl.Categorical, "step": pl.Date, "obs_smoker": pl.Boolean}
     ),
+    "records": lambda: ROWS,
     "arrow": lambda: pa.Table.from_pylist(ROWS),
 }
 
