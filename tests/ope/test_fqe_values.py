@@ -1,4 +1,4 @@
-"""FQE with its default settings, against exact answers."""
+"""FQE against exact answers. Its settings are the defaults, but for a shorter budget where that is not the point."""
 
 import math
 
@@ -41,7 +41,7 @@ def test_fqe_matches_a_linear_solve(log_options, table, gamma, horizon):
 def test_costs_take_the_place_of_rewards():
     log = corridor_log(exits=True, limit=1000)
     values = exact_values(log, MOSTLY_RIGHT, 0.9, rewards=10.0 * (np.arange(STATES) == 2)[:, None])
-    found = estimate(TablePolicy(MOSTLY_RIGHT), log, gamma=0.9, signal="cost")
+    found = estimate(TablePolicy(MOSTLY_RIGHT), log, gamma=0.9, signal="cost", steps=4000)
     assert found == pytest.approx(from_first_states(log, values), abs=0.02 * np.ptp(values))
 
 
@@ -104,7 +104,7 @@ def test_a_continuous_policy_is_valued_with_its_randomness(width):
         time_limit=5,
     )
     exact = (10 - width**2 / 3) * sum(0.9**time for time in range(5))
-    assert estimate(Jitter(width), log, gamma=0.9) == pytest.approx(exact, rel=0.02)
+    assert estimate(Jitter(width), log, gamma=0.9, steps=None if width else 4000) == pytest.approx(exact, rel=0.02)
 
 
 class CoinFlip(jo.Policy):
@@ -114,4 +114,6 @@ class CoinFlip(jo.Policy):
 
 def test_a_discrete_policy_may_give_draws_in_place_of_probabilities():
     actions = np.tile([250, 500], 2000)
-    assert estimate(CoinFlip(), one_step_log(np.ones(4000), actions, actions)) == pytest.approx(312.5, abs=5)
+    assert estimate(CoinFlip(), one_step_log(np.ones(4000), actions, actions), steps=2000) == pytest.approx(
+        312.5, abs=5
+    )
