@@ -1,13 +1,12 @@
 """Peak host memory of `jaxrl-offline train` with default BCQ, from reading the file to the last checkpoint. Linux."""
 
-import os
-import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import h5py
+from measuring import seconds_and_gigabytes
 from synthetic_log import hopper_sized_arrays
 
 
@@ -19,11 +18,7 @@ def write_log(path: Path, rows: int) -> None:
 def peak_gigabytes(data: Path, seeds: int) -> float:
     line = [sys.executable, "-m", "jaxrl_offline", "train", "--learner", "bcq", "--data", data, "--steps", "300"]
     line += ["--seeds", str(seeds), "--set", "checkpoint_every=100", "--out", f"{data}-{seeds}"]
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("Training failed.")
-    return usage.ru_maxrss * 1024 / 1e9
+    return seconds_and_gigabytes(line)[1]
 
 
 def main() -> None:

@@ -1,9 +1,6 @@
 """Time and peak memory of `jaxrl-offline inspect` on large CSV files, start-up included. Linux."""
 
-import os
-import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -12,6 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from measuring import seconds_and_gigabytes
 
 FEATURES = 20
 EPISODE_STEPS = 50
@@ -38,13 +36,9 @@ def write_log(path: Path, lengths: list[int]) -> None:
             pa.csv.write_csv(pa.table(columns), file, pa.csv.WriteOptions(include_header=not start))
 
 
-def seconds_and_gigabytes(data: Path) -> tuple[float, float]:
+def measure(data: Path) -> tuple[float, float]:
     line = [sys.executable, "-m", "jaxrl_offline", "inspect", data, "--actions=discrete", "--episode-end=terminal"]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit("Reading failed.")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    return seconds_and_gigabytes(line)
 
 
 def main() -> None:
@@ -54,7 +48,7 @@ def main() -> None:
             data = Path(folder, "log.csv")
             with ProcessPoolExecutor(1) as pool:  # Elsewhere, because a child's peak starts from its parent's.
                 pool.submit(write_log, data, lengths).result()
-            seconds, gigabytes = map(median, zip(*(seconds_and_gigabytes(data) for _ in range(3)), strict=True))
+            seconds, gigabytes = map(median, zip(*(measure(data) for _ in range(3)), strict=True))
             print(f"| {name} | {data.stat().st_size / 1e9:.2f} GB | {seconds:.1f} s | {gigabytes:.2f} GB |", flush=True)
 
 
