@@ -1,14 +1,22 @@
 """The public names, reached as `jaxrl_offline.<name>`."""
 
+from jaxrl_offline.causal.agent import BeliefPolicy
+from jaxrl_offline.causal.confounding import confounding
+from jaxrl_offline.causal.model import CausalModel
+from jaxrl_offline.causal.queries import js_divergence, model_value, plan, sample_episodes
 from jaxrl_offline.data.arrays import from_arrays
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.loading import load_dataset
 from jaxrl_offline.data.summary import inspect
+from jaxrl_offline.envs.task import Task
+from jaxrl_offline.envs.tasks import TASKS
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import BCQ, FQI, LEARNERS, DiscreteBCQ, Learner
+from jaxrl_offline.learners import BCQ, FQI, LEARNERS, Causal, DiscreteBCQ, Learner
 from jaxrl_offline.learners.fqe import FQE
 from jaxrl_offline.ope.evaluation import evaluate
 from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.runs.beliefs import beliefs
+from jaxrl_offline.runs.causal_study import train_on_each
 from jaxrl_offline.runs.collection import collect
 from jaxrl_offline.runs.prediction import predict
 from jaxrl_offline.runs.rollouts import rollout
@@ -20,6 +28,10 @@ __all__ = [
     "FQE",
     "FQI",
     "LEARNERS",
+    "TASKS",
+    "BeliefPolicy",
+    "Causal",
+    "CausalModel",
     "DiscreteBCQ",
     "DiscretePolicy",
     "InputError",
@@ -27,13 +39,21 @@ __all__ = [
     "Policy",
     "ReplayBuffer",
     "Run",
+    "Task",
+    "beliefs",
     "collect",
+    "confounding",
     "evaluate",
     "from_arrays",
     "inspect",
+    "js_divergence",
     "load_dataset",
+    "model_value",
+    "plan",
     "predict",
     "restore",
     "rollout",
+    "sample_episodes",
     "train",
+    "train_on_each",
 ]

@@ -28,6 +28,10 @@ class Policy(struct.PyTreeNode):
         """The memory at an episode's first observation."""
         return observation
 
+    def observe_first_reward(self, memory: Any, reward: ArrayLike) -> Any:
+        """The memory once the reward that came with the first observation is known. NaN if there was none."""
+        return memory
+
     def decide(self, memory: Any, key: PRNGKeyArray) -> Array:
         return self.act(memory, key)
 
@@ -41,6 +45,9 @@ class DiscretePolicy(Policy):
 
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         raise NotImplementedError
+
+    def probabilities_given(self, memory: Any) -> Float[Array, "*batch labels"]:
+        return self.probabilities(memory)
 
     def action_labels(self, count: int) -> Int[Array, " labels"]:
         """The action that each of the `count` probabilities stands for."""

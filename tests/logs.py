@@ -7,6 +7,7 @@ import jaxrl_offline as jo
 
 TINY = {
     "bcq": jo.BCQ(hidden=(8,), batch_size=8, target_candidates=2, acting_candidates=3),
+    "causal": jo.Causal(latent_states=2, restarts=2, horizon="inf", lookahead=2),
     "discrete_bcq": jo.DiscreteBCQ(hidden=(8,), batch_size=8),
     "fqi": jo.FQI(hidden=(8,), batch_size=8, steps_per_round=3),
 }
@@ -32,6 +33,14 @@ def random_log(kind="discrete", seed=0):
     return jo.load_dataset(random_arrays(kind, seed))
 
 
+def symbolic_log():
+    """`random_log` in a few values, half of its episodes offline."""
+    arrays = random_arrays()
+    for name in ("observations", "next_observations", "rewards"):
+        arrays[name] = arrays[name].reshape(120, -1)[:, 0] > 0
+    return jo.load_dataset(arrays | {"regimes": ["offline"] * 5 + ["online"] * 5})
+
+
 def one_step_log(observations, actions, rewards, **options):
     ends = np.ones(len(rewards), bool)
     return jo.from_arrays(
@@ -50,7 +59,7 @@ def files_in(folder):
 def assert_same_log(log, other):
     for name in ("observations", "actions", "rewards", "next_observations", "terminated", "has_target"):
         np.testing.assert_array_equal(getattr(log, name), getattr(other, name), name, strict=True)
-    for name in ("episode_bounds", "costs", "propensities", "groups", "offline"):
+    for name in ("episode_bounds", "costs", "propensities", "groups", "offline", "first_rewards"):
         np.testing.assert_array_equal(getattr(log, name), getattr(other, name), name)
     assert jo.inspect(log)["fingerprint"] == jo.inspect(other)["fingerprint"]
     assert list(jo.inspect(log)["categories"].values()) == list(jo.inspect(other)["categories"].values())

@@ -59,7 +59,7 @@ def test_examples(page, demo, tmp_path, monkeypatch):
             exec(example, {"__name__": __name__})
 
 
-@pytest.mark.parametrize("learner", [jo.BCQ, jo.DiscreteBCQ, jo.FQI, jo.FQE])
+@pytest.mark.parametrize("learner", [jo.BCQ, jo.Causal, jo.DiscreteBCQ, jo.FQI, jo.FQE])
 def test_every_setting_is_documented(learner):
     manual = "".join(page.read_text() for page in PAGES)
     assert [name for name in vars(learner()) if not re.search(rf"[`.-]{name}`", manual)] == []

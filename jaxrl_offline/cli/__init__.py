@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from jaxrl_offline.cli import collect, demo, evaluate, inspect, predict, rollout, train
+from jaxrl_offline.cli import collect, confounding, demo, evaluate, inspect, predict, rollout, train
 from jaxrl_offline.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect.inspect,
+    confounding.confounding,
     train.train,
     evaluate.evaluate,
     predict.predict,

@@ -2,7 +2,7 @@ import pkgutil
 import runpy
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -11,11 +11,19 @@ from jaxrl_offline.errors import InputError
 
 
 def collect(
-    env: Annotated[str, Option(metavar="ID", help="A Gymnasium id.")],
+    env: Annotated[str, Option(metavar="ID", help="A Gymnasium id, or a built-in task such as door.")],
     out: Annotated[str, Option(metavar="DATA", help="An HDF5 file, a table, or a Minari id or folder ending in -v0.")],
     policy: Annotated[
-        str, Option("--policy", metavar="POLICY", help="random, a run's folder, FILE.py:FUNCTION or MODULE:FUNCTION.")
-    ] = "random",
+        str | None,
+        Option(
+            "--policy",
+            metavar="POLICY",
+            help="random (the default), a run's folder, FILE.py:FUNCTION, MODULE:FUNCTION or a task's expert.",
+        ),
+    ] = None,
+    regime: Annotated[
+        Literal["offline", "online"] | None, Option(help="Marks the episodes. Offline ones default to a task's expert.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Log this many steps.")] = None,
     episodes: Annotated[int | None, Option(help="Log this many episodes.")] = None,
     noise: Annotated[float, Option(help="Standard deviation of Gaussian noise, in the action's units.")] = 0.0,
@@ -40,17 +48,18 @@ def collect(
         noise=noise,
         epsilon=epsilon,
         time_limit=time_limit,
+        regime=regime,
         trial=trial,
         out=out,
     )
     show(inspect(buffer), dataset_text, as_json)
 
 
-def _policy_named(name: str, step: int | None) -> Any:
+def _policy_named(name: str | None, step: int | None) -> Any:
     from jaxrl_offline.runs.run import restore
 
-    if name == "random":
-        return None
+    if name is None or name == "random" or (name.isidentifier() and not Path(name).exists()):
+        return name
     place, colon, function = name.rpartition(":")
     if name.endswith(".py"):
         raise InputError(f'--policy "{name}" lacks the function. Write it as {name}:FUNCTION.')

@@ -29,8 +29,7 @@ def predict(
         data,
         trial=trial,
         seed=seed,
-        columns=reading.get("columns"),
-        decimal=reading.get("decimal"),
+        **{name: reading.get(name) for name in ("columns", "decimal", "date_order", "one_step")},
         out=out,
     )
     show(prediction_summary(table, out), prediction_text, as_json)

@@ -19,7 +19,7 @@ _OPTIONS = {
         _option(
             metavar="ROLE=NAMES",
             help="A table's columns for a role, with commas and *. Repeatable. Roles: episode, step, obs, next_obs, "
-            "action, reward, cost, terminated, truncated, propensity, regime, allowed, group.",
+            "action, reward, cost, terminated, truncated, propensity, regime, first_reward, allowed, group.",
         ),
     ],
     "categorical": Annotated[list[str] | None, _option(metavar="NAMES", help="Columns whose numbers are labels.")],

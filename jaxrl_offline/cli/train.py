@@ -13,8 +13,8 @@ from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 def train(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")],
     config: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")] = None,
-    learner: Annotated[str | None, Option(metavar="NAME", help="bcq, discrete_bcq or fqi.")] = None,
-    data: Annotated[str | None, Option("--data", metavar="DATA", help=DATA_HELP)] = None,
+    learner: Annotated[str | None, Option(metavar="NAME", help="bcq, causal, discrete_bcq or fqi.")] = None,
+    data: Annotated[list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")] = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
     seeds: Annotated[int | None, Option(help="How many seeds to train. Default: 1.")] = None,
     first_seed: Annotated[int | None, Option(help="Seeds count up from this one. Default: 0.")] = None,
@@ -32,7 +32,9 @@ def train(
 
     values = read_config(config) if config else {}
     values |= parse_overrides(assignments or [])
-    values |= given(**{"learner.name": learner}, data=data, env=env, seeds=seeds, first_seed=first_seed, steps=steps)
+    values |= given(
+        **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
+    )
     values |= {f"columns.{role}": names for role, names in reading.pop("columns", {}).items()} | reading
     resolved = resolve_config(values)
 

@@ -26,6 +26,8 @@ def from_arrays(
     next_observations: Any = None,
     costs: Any = None,
     propensities: Any = None,
+    regimes: Any = None,
+    first_rewards: Any = None,
     action_bounds: tuple[Any, Any] | None = None,
     action_kind: Literal["discrete", "continuous"] | None = None,
     episode_end: Literal["terminal", "timeout"] | None = None,
@@ -35,6 +37,7 @@ def from_arrays(
 
     A row holds what was seen, what was then done, and the reward that followed. `terminated` marks true ends and
     `truncated` time-outs; a row with both is a termination. Rows after the last flag are kept as a cut-off episode.
+    `regimes` ("offline" or "online") and `first_rewards` have one value in all, for each episode or for each row.
     """
     options = validated(DataOptions(action_kind, episode_end, time_limit))
     observations = columns.vectors("observations", observations)
@@ -71,6 +74,12 @@ def from_arrays(
     scaling = Scaling.fit(observations, rewards, space)
     buffer = assemble(observations, actions, rewards, next_observations, terminated, ends, scaling)
     buffer = buffer.replace(costs=costs, propensities=propensities, options=options)
+    if regimes is not None:
+        buffer = buffer.replace(offline=_by_episode("regimes", columns.offline(regimes), buffer))
+    if first_rewards is not None:
+        buffer = buffer.replace(
+            first_rewards=_by_episode("first_rewards", columns.first_rewards(first_rewards), buffer)
+        )
     return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
 
 
@@ -93,6 +102,7 @@ def assemble(
         has_target=terminated | ~ends if next_observations is None else np.ones_like(ends),
         episode_bounds=np.append(0, np.flatnonzero(ends) + 1).astype(np.int32),
         scaling=scaling,
+        final_observed=np.full(ends.sum(), next_observations is not None),
     )
 
 
@@ -148,6 +158,20 @@ def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.n
     rows = np.flatnonzero(~follow)  # Usually few, and the tolerant comparison is slow.
     follow[rows] = np.isclose(next_observations[rows], observations[rows + 1], 1e-4, 1e-6, equal_nan=True).all(axis=1)
     return follow
+
+
+def _by_episode(name: str, values: np.ndarray, buffer: ReplayBuffer) -> np.ndarray:
+    if len(values) in (1, buffer.episodes):
+        return np.broadcast_to(values, buffer.episodes).copy()
+    if len(values) != buffer.steps:
+        raise InputError(
+            f'"{name}" has {len(values):,} values. Give one, or one for each of the {buffer.episodes:,} episodes or '
+            f"{buffer.steps:,} rows."
+        )
+    firsts = values[buffer.first_rows]
+    if (rows := np.flatnonzero((values != np.repeat(firsts, buffer.episode_lengths)) & ~np.isnan(values))).size:
+        raise InputError(f'"{name}", row {rows[0]} (counting from 0) differs from the first row of its episode.')
+    return firsts
 
 
 def _episode_ends(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Reading, Schema
+from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.settings import static
 
@@ -62,6 +63,12 @@ class ReplayBuffer(struct.PyTreeNode):
     """By episode, the number of its group."""
     offline: HostOrDevice | None = None
     """By episode, whether its regime is offline, and not online."""
+    first_rewards: HostOrDevice | None = None
+    """By episode, the reward that came with its first observation, or NaN. It is evidence, and no part of a return."""
+    final_observed: HostOrDevice | None = None
+    """By episode, whether the observation after its last action was logged."""
+    sequences: Sequences | None = None
+    """The episodes as symbols. The causal learner adds this."""
     path: str | None = static(None)
     options: DataOptions = static(DataOptions())
     reading: Reading = static(Reading())
@@ -113,7 +120,8 @@ class ReplayBuffer(struct.PyTreeNode):
 
     def for_learners(self) -> Self:
         """Without what only describes the file, which would otherwise recompile for each new one."""
-        return self.replace(path=None, options=DataOptions(), reading=Reading(), propensities=None, groups=None)
+        unread = dict.fromkeys(["propensities", "groups", "offline", "first_rewards", "final_observed"])
+        return self.replace(path=None, options=DataOptions(), reading=Reading(), **unread)
 
     def sample_rows(self, key: PRNGKeyArray, batch_size: int) -> Int[Array, " batch"]:
         return jax.random.randint(key, (batch_size,), 0, self.steps)

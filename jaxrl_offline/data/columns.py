@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data.limits import MAX_DISCRETE_ACTIONS
+from jaxrl_offline.data.names import quoted
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.errors import InputError
 
@@ -69,6 +70,24 @@ def propensities(values: Any, space: ActionSpace) -> np.ndarray:
             f'"propensities", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. {propensity_rule(space)}'
         )
     return array
+
+
+def offline(regimes: Any) -> np.ndarray:
+    """Words only: the paper's 0 means offline, where most people would read a flag the other way."""
+    words = np.strings.lower(np.strings.strip(np.ravel(regimes).astype(str)))
+    if (stray := np.flatnonzero(~np.isin(words, ["offline", "online"]))).size:
+        raise InputError(
+            f'"regimes", entry {stray[0]} (counting from 0) is {quoted(str(words[stray[0]]))}. A regime is "offline" '
+            'or "online".'
+        )
+    return words == "offline"
+
+
+def first_rewards(values: Any) -> np.ndarray:
+    array = np.ravel(values)
+    if array.dtype.kind not in "biuf" or np.isinf(array).any():
+        raise InputError('"first_rewards" must hold finite numbers, with NaN where one is not known.')
+    return array.astype(np.float32) + 0
 
 
 def valid_propensities(values: np.ndarray, space: ActionSpace) -> np.ndarray:

@@ -6,6 +6,19 @@ from jaxrl_offline.data.arrays import rows_follow
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.errors import InputError
 
+PLURALS = {"propensity": "propensities", "regime": "regimes", "first_reward": "first_rewards"}
+"""What arrays call the optional columns."""
+
+
+def optional_columns(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
+    """Those that the log has, by role, with a value for each row."""
+    columns = {} if buffer.propensities is None else {"propensity": buffer.propensities}
+    if buffer.offline is not None:
+        columns["regime"] = np.repeat(np.where(buffer.offline, "offline", "online"), buffer.episode_lengths)
+    if buffer.first_rewards is not None:
+        columns["first_reward"] = np.repeat(buffer.first_rewards, buffer.episode_lengths)
+    return columns
+
 
 def time_steps(buffer: ReplayBuffer) -> np.ndarray:
     """Each row's position in its episode, from 0."""

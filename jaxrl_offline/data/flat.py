@@ -21,6 +21,8 @@ _SPELLINGS = {
     "next_observations": ("next_observations", "next_observation", "next_obs"),
     "costs": ("costs", "cost"),
     "propensities": ("propensities", "propensity"),
+    "regimes": ("regimes", "regime"),
+    "first_rewards": ("first_rewards", "first_reward"),
     "episode_starts": ("episode_starts",),
     "episode_terminals": ("episode_terminals",),
     "discrete_action": ("discrete_action",),

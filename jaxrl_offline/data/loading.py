@@ -11,11 +11,12 @@ from typing import Any, Literal, TypeAlias
 from jaxrl_offline.data import array_files, minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
+from jaxrl_offline.data.joining import joined
 from jaxrl_offline.data.kinds import HDF5_SUFFIXES, TABLE_FORMATS, is_frame, is_records, is_table, table_format
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
-# A file or folder, a Minari id, a pandas, Polars or Arrow frame, or a dictionary of flat arrays.
+# A file or folder, a Minari id, a pandas, Polars or Arrow frame, a dictionary of flat arrays, or a list of such.
 Data: TypeAlias = Any
 
 # What the libraries raise on a damaged file; minari checks its metadata with assertions.
@@ -36,7 +37,8 @@ def load_dataset(
 ) -> ReplayBuffer:
     """Read a table or frame, an HDF5 or NPZ file, a Minari id or folder, a BCQ buffer, or a dictionary of arrays.
 
-    `columns` names a table's columns by role, as in `{"obs": ["age", "lab_*"], "reward": "outcome"}`.
+    A list of these is joined into one log. `columns` names a table's columns by role, as in
+    `{"obs": ["age", "lab_*"], "reward": "outcome"}`.
     """
     options = DataOptions().updated(
         {
@@ -57,6 +59,8 @@ def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> 
     options = options or DataOptions()
     if isinstance(data, ReplayBuffer):
         return data
+    if _is_several(data):
+        return joined([as_buffer(part, options) for part in data])
     if is_table_source(data) or (is_table(data) and (options.columns or options.one_step)):
         from jaxrl_offline.data.tables.log import buffer_from_table
 
@@ -81,7 +85,11 @@ def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> 
 
 def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapping[str, Any]) -> ReplayBuffer:
     """Read data with the `options` of a run's own log, as far as they apply to this kind."""
-    if not isinstance(data, ReplayBuffer) and not is_table_source(data):
+    if isinstance(data, ReplayBuffer):
+        return data
+    if _is_several(data):
+        return joined([as_remembered(part, options, changes) for part in data])
+    if not is_table_source(data):
         options = replace(options, columns={}, one_step=False)
     return as_buffer(data, options.updated(changes))
 
@@ -92,6 +100,10 @@ def is_table_source(data: Data) -> bool:
         or is_records(data)
         or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
     )
+
+
+def _is_several(data: Data) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and not is_records(data)
 
 
 def _read(path: Path, options: DataOptions) -> ReplayBuffer:

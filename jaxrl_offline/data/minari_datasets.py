@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl_offline.data.arrays import from_arrays, with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import PLURALS, optional_columns
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.options import DataOptions
@@ -21,7 +22,6 @@ from jaxrl_offline.errors import InputError
 logger = logging.getLogger(__name__)
 
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
-_PROPENSITY = "propensity"
 
 
 def data_folder(path: Path) -> Path | None:
@@ -98,9 +98,8 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
         "terminated": last & bool(episode["terminations"][-1]),
         "truncated": last,
     }
-    if _PROPENSITY in (episode["infos"] or {}):
-        arrays["propensities"] = np.ravel(episode["infos"][_PROPENSITY])[-steps:]
-    return arrays
+    infos = episode["infos"] or {}
+    return arrays | {plural: np.ravel(infos[role])[-steps:] for role, plural in PLURALS.items() if role in infos}
 
 
 def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) -> None:
@@ -127,15 +126,21 @@ def _episode_buffers(buffer: ReplayBuffer, env: Any) -> Iterable[Any]:
     from jaxrl_offline.data.structured import FlatObservations
 
     flat, space = FlatObservations(env.observation_space), env.action_space
+    optional = optional_columns(buffer)
     for first, last in zip(buffer.first_rows, buffer.last_rows, strict=True):
         rows = slice(first, last + 1)
-        # Minari's infos start with the reset's, which follows no action.
-        infos = None if buffer.propensities is None else {_PROPENSITY: np.append(np.nan, buffer.propensities[rows])}
+        # Minari's infos start with the reset's, which follows no action and so has no propensity.
+        infos = {
+            role: np.append(np.nan if role == "propensity" else values[first], values[rows])
+            for role, values in optional.items()
+        }
+        if "regime" in infos:
+            infos["regime"] = infos["regime"].astype(bytes)
         yield minari_library().data_collector.EpisodeBuffer(
             observations=flat.unflatten(np.vstack([buffer.observations[rows], buffer.next_observations[last]])),
             actions=buffer.actions[rows].reshape(-1, *space.shape).astype(space.dtype),
             rewards=buffer.rewards[rows].astype(np.float64),
             terminations=buffer.terminated[rows],
             truncations=(np.arange(first, last + 1) == last) & ~buffer.terminated[rows],
-            infos=infos,
+            infos=infos or None,
         )

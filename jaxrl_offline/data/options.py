@@ -21,6 +21,7 @@ ROLES = (
     "truncated",
     "propensity",
     "regime",
+    "first_reward",
     "allowed",
     "group",
 )

@@ -26,8 +26,11 @@ def hash_arrays(arrays: Iterable[Any]) -> str:
 
 
 def fingerprint(buffer: ReplayBuffer) -> str:
-    """A hash of the transitions and episode boundaries, whatever file they came from."""
-    return hash_arrays([*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds])
+    """A hash of the transitions, episode boundaries and any regimes, whatever file they came from."""
+    arrays = [*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds]
+    if buffer.offline is not None:
+        arrays += [buffer.offline, buffer.final_observed, buffer.first_rewards]
+    return hash_arrays(array for array in arrays if array is not None)
 
 
 def inspect(data: ReplayBuffer | Data) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_offline.data import minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import time_steps
+from jaxrl_offline.data.episodes import PLURALS, optional_columns, time_steps
 from jaxrl_offline.data.kinds import HDF5_SUFFIXES, table_format
 from jaxrl_offline.data.naming import action_names, column_names
 from jaxrl_offline.data.saving import appearing_whole
@@ -79,7 +79,7 @@ def _table_columns(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
         **{f"next_{name}": values for name, values in zip(names, buffer.next_observations.T, strict=True)},
         "terminated": buffer.terminated.astype(np.int8),
         "truncated": _truncated(buffer).astype(np.int8),
-        **({} if buffer.propensities is None else {"propensity": buffer.propensities}),
+        **optional_columns(buffer),
         "discrete_action": np.full(buffer.steps, buffer.action_space.kind == "discrete", np.int8),
     }
 
@@ -88,8 +88,9 @@ def _write_hdf5(buffer: ReplayBuffer, path: Path) -> None:
     import h5py
 
     with appearing_whole(path) as draft, h5py.File(draft, "w") as file:
-        for name in ("observations", "actions", "rewards", "next_observations", "propensities"):
-            if (array := getattr(buffer, name)) is not None:
-                file[name] = array
+        for name in ("observations", "actions", "rewards", "next_observations"):
+            file[name] = getattr(buffer, name)
+        for role, values in optional_columns(buffer).items():
+            file[PLURALS[role]] = values.astype(bytes) if role == "regime" else values
         file.update(terminals=buffer.terminated, timeouts=_truncated(buffer))
         file["discrete_action"] = buffer.action_space.kind == "discrete"

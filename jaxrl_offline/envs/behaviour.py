@@ -29,9 +29,9 @@ class Behaviour:
         if isinstance(self._space, gym.spaces.Box) and self._epsilon and not self._space.is_bounded():
             raise InputError(f"The actions {self._space} have no bounds to draw uniformly within. Pass a --policy.")
 
-    def start(self, row: np.ndarray) -> None:
+    def start(self, row: np.ndarray, reward: float) -> None:
         if isinstance(self._policy, Policy):
-            self._memory = _start(self._policy, row)
+            self._memory = _start(self._policy, row, reward)
 
     def observe(self, action: np.ndarray, reward: float, row: np.ndarray) -> None:
         if isinstance(self._policy, Policy):
@@ -108,8 +108,8 @@ class Behaviour:
 
 
 @jax.jit
-def _start(policy: Policy, row: Array) -> Any:
-    return policy.start(row)
+def _start(policy: Policy, row: Array, reward: Array) -> Any:
+    return policy.observe_first_reward(policy.start(row), reward)
 
 
 @jax.jit
@@ -118,8 +118,8 @@ def _decide(policy: Policy, memory: Any, seed: Array, decision: Array) -> Array:
 
 
 @jax.jit
-def _probabilities(policy: DiscretePolicy, row: Array) -> tuple[Array, Array]:
-    probabilities = jax.numpy.asarray(policy.probabilities(row))
+def _probabilities(policy: DiscretePolicy, memory: Any) -> tuple[Array, Array]:
+    probabilities = jax.numpy.asarray(policy.probabilities_given(memory))
     return policy.action_labels(len(probabilities)), probabilities
 
 

@@ -13,6 +13,7 @@ from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.behaviour import Behaviour
+from jaxrl_offline.envs.task_env import first_reward
 from jaxrl_offline.errors import InputError
 
 MAX_UNLIMITED_EPISODE = 100_000
@@ -30,11 +31,13 @@ def record(
     may_never_end = not steps and not (env.spec and env.spec.max_episode_steps)
 
     log, steps_done, episodes_done = _Log(), 0, 0
+    first_rewards = []
     while steps_done != steps and episodes_done != episodes:
         # Seeded once, so that logs with neighbouring seeds share no episodes.
-        observation, _ = env.reset(seed=None if episodes_done else seed)
+        observation, info = env.reset(seed=None if episodes_done else seed)
         row, length, over = flat.flatten(observation), 0, False
-        behaviour.start(row)
+        first_rewards.append(first_reward(env, info))
+        behaviour.start(row, first_rewards[-1])
         while not over:
             action, propensity = behaviour.choose(observation)
             logged_action = np.array(action).ravel()  # A copy: some environments change the action in place.
@@ -63,6 +66,8 @@ def record(
     arrays = log.arrays()
     if np.isnan(arrays["propensities"]).any():
         del arrays["propensities"]
+    if not np.isnan(first_rewards).all():
+        arrays["first_rewards"] = np.array(first_rewards)
     space = env.action_space
     bounds = (space.low.ravel(), space.high.ravel()) if isinstance(space, gym.spaces.Box) else None
     buffer = from_arrays(**arrays, action_kind=kind, action_bounds=bounds)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.envs.spaces import check_actions, make_env
+from jaxrl_offline.envs.task_env import first_reward
 from jaxrl_offline.policies import Policy
 
 MAX_OPEN_ENVS = 128
@@ -60,10 +61,10 @@ def play(
 
 def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]) -> Iterator[Step]:
     space, flatten = envs[0][0].action_space, FlatObservations(envs[0][0].observation_space).flatten
-    observations = np.array(
-        [[flatten(env.reset(seed=seed)[0]) for env, seed in zip(row, seeds, strict=False)] for row in envs]
-    )
-    memory, seed_array = _start(policies, observations), np.asarray(seeds, np.int32)
+    resets = [[env.reset(seed=seed) for env, seed in zip(row, seeds, strict=False)] for row in envs]
+    observations = np.array([[flatten(observation) for observation, _ in row] for row in resets])
+    first_rewards = np.array([[first_reward(envs[0][0], info) for _, info in row] for row in resets], np.float32)
+    memory, seed_array = _start(policies, observations, first_rewards), np.asarray(seeds, np.int32)
     playing = np.ones(observations.shape[:2], bool)
     time = 0
     while playing.any():
@@ -83,8 +84,8 @@ def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]
 
 @jax.jit
 @jax.vmap
-def _start(policy: Policy, observations: Array) -> Any:
-    return jax.vmap(policy.start)(observations)
+def _start(policy: Policy, observations: Array, rewards: Array) -> Any:
+    return jax.vmap(policy.observe_first_reward)(jax.vmap(policy.start)(observations), rewards)
 
 
 @jax.jit

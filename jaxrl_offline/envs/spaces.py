@@ -13,6 +13,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.data.structured import FlatObservations
+from jaxrl_offline.envs.task_env import ENV_IDS
 from jaxrl_offline.errors import InputError
 
 
@@ -20,17 +21,21 @@ def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
     if not isinstance(env_id, str):
         raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1". Register your own first.')
     try:
-        return gym.make(env_id, max_episode_steps=max_steps)
+        return gym.make(ENV_IDS.get(env_id.lower().replace("_", "-"), env_id), max_episode_steps=max_steps)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f'Environment "{env_id}" cannot be made: {error}') from None
 
 
-def step_limit(env_id: str) -> int:
+def time_limit_of(env_id: str) -> int | None:
     with make_env(env_id) as env:
         spec = env.spec
-    if not spec or not spec.max_episode_steps:
+    return spec.max_episode_steps if spec else None
+
+
+def step_limit(env_id: str) -> int:
+    if not (limit := time_limit_of(env_id)):
         raise InputError(f"{env_id} has no time limit, so an episode might never end. Pass a finite --horizon.")
-    return spec.max_episode_steps
+    return limit
 
 
 def adopt_spaces(buffer: ReplayBuffer, env_id: str) -> ReplayBuffer:

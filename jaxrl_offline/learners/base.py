@@ -17,8 +17,8 @@ Metrics: TypeAlias = dict[str, Array]
 class Learner(struct.PyTreeNode):
     """A frozen dataclass that is its own config. Numeric settings are leaves; those that change shapes are static.
 
-    `init`, `step`, `measure` and `policy` are pure. State holds arrays only. `inputs` is one trial's read-only
-    data, which is rebuilt on resume and never checkpointed.
+    `init`, `step`, `measure`, `finish` and `policy` are pure. State holds arrays only. `inputs` is one trial's
+    read-only data, which is rebuilt on resume and never checkpointed.
     """
 
     name: ClassVar[str]
@@ -52,6 +52,10 @@ class Learner(struct.PyTreeNode):
     def measure(self, state: Any, buffer: ReplayBuffer, inputs: Any) -> Metrics:
         """Metrics too costly for every step, taken at the end of each chunk."""
         return {}
+
+    def finish(self, state: Any, buffer: ReplayBuffer, inputs: Any) -> Any:
+        """Work that only the policy needs, such as planning. It precedes each checkpoint, and `step` never reads it."""
+        return state
 
     def policy(self, state: Any) -> Policy:
         raise NotImplementedError

@@ -1,11 +1,13 @@
 """`evaluate`: from policies and a log to estimates, or to the reasons for giving none."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, Literal
 
+from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_first_states, logged_value, time_limit
 from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
@@ -24,6 +26,8 @@ from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import validated
+
+logger = logging.getLogger(__name__)
 
 RESULTS = "evaluation.json"
 SIGNALS = ("reward", "cost")
@@ -50,7 +54,11 @@ def evaluate(
     settings of `FQE`, and `steps` is its budget. `out` keeps the results, and checkpoints to resume from.
     """
     trials, policies = trials_and_policies(subject)
+    if any(isinstance(policy, BeliefPolicy) for policy in policies.values()):
+        raise InputError("FQE cannot evaluate a policy that holds a belief. Use rollout, or model_value in Python.")
     logged = data_for(subject, data)
+    if logged.offline is not None and logged.offline.any():
+        logger.warning("Some episodes are offline. The estimate does not correct for what their observations hide.")
     check_first_states(logged)
     buffer = _with_signal(logged, signal)
     objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))

@@ -15,6 +15,14 @@ def training_summary(run: Run) -> dict[str, Any]:
     return {"run": str(run.path), "learner": run.learner.name, "step": run.step, "trials": trials}
 
 
+def _advice(settings: dict[str, Any]) -> str:
+    if settings["name"] == "causal":
+        return "The {estimator} model has {latent_states} latent states. Its policy is for horizon {horizon}.".format(
+            **settings
+        )
+    return "A learner's own Q values are optimistic. Use evaluate or rollout to learn what a policy is worth."
+
+
 def training_text(summary: dict[str, Any]) -> str:
     trials = summary["trials"]
     names = list(dict.fromkeys(name for trial in trials for name in trial["metrics"]))
@@ -23,6 +31,6 @@ def training_text(summary: dict[str, Any]) -> str:
         [
             "{run}: {learner} at step {step:,}".format(**summary),
             table(["trial", "seed", "status", *names], rows),
-            "A learner's own Q values are optimistic. Use evaluate or rollout to learn what a policy is worth.",
+            _advice(trials[0]["settings"]),
         ]
     )

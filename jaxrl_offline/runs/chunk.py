@@ -52,6 +52,14 @@ def train_chunk(
     return _over_trials(partial(_train_trial, length=length), placement, (progress, trials), (buffer, start, stop))
 
 
+@partial(jax.jit, static_argnames="placement", donate_argnames="progress")
+def finish_trials(progress: Progress, trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> Progress:
+    def finish(progress: Progress, trial: Trials, buffer: ReplayBuffer) -> Progress:
+        return progress.replace(state=trial.learner.finish(progress.state, buffer, trial.inputs))
+
+    return _over_trials(finish, placement, (progress, trials), (buffer,))
+
+
 def _over_trials(
     function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], shared: tuple[Any, ...]
 ) -> Any:

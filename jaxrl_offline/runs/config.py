@@ -38,7 +38,7 @@ class RunSettings:
 @dataclass(frozen=True)
 class TrainConfig:
     learner: Learner
-    data: str
+    data: list[str]
     data_options: DataOptions
     settings: RunSettings
 
@@ -88,11 +88,12 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
     check_known((key for key in values if not key.startswith("columns.")), known)
     if values.get("columns"):
         raise InputError('Setting "columns" maps roles to names, as in "columns: {reward: outcome}".')
-    if not isinstance(values.get("data"), str):
+    data: list[Any] = values["data"] if isinstance(values.get("data"), list) else [values.get("data")]
+    if not data or not all(isinstance(name, str) for name in data):
         raise InputError("No dataset is named. Pass --data with a table, another dataset file or a Minari id.")
     return TrainConfig(
         learner=learner_from_config(learner_values),
-        data=values["data"],
+        data=data,
         data_options=DataOptions.parse(section(DataOptions) | {"columns": columns}),
         settings=parse_settings(RunSettings, section(RunSettings)),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners import Learner
-from jaxrl_offline.runs.chunk import Progress, Trials, init_trials, train_chunk
+from jaxrl_offline.runs.chunk import Progress, Trials, finish_trials, init_trials, train_chunk
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
@@ -54,10 +54,12 @@ def fit(
     folder: RunFolder | None = None,
     roll_out: Callable[[Progress], dict[int, Row]] | None = None,
     show_progress: bool = False,
+    finish: bool = True,
 ) -> Fit:
     """Train every seed up to `settings.steps`, from the folder's latest checkpoint if it has one.
 
     The caller holds the folder. `inputs` has a leading trial axis; `roll_out` gives extra metrics by trial.
+    Without `finish`, the states are of no use as policies.
     """
     settings = with_defaults(settings, learner, folder)
     assert settings.steps and settings.log_every and settings.keep_checkpoints
@@ -69,9 +71,10 @@ def fit(
     if step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
         return Fit(step, placement.gather(progress), history)
-    logger.info(
-        "%s %s on %s.", f"Resuming from step {step:,}:" if step else "Fitting", learner.name, placement.describe()
-    )
+    if finish:
+        verb = f"Resuming from step {step:,}:" if step else "Fitting"
+        logger.info("%s %s on %s.", verb, learner.name, placement.describe())
+    finish = finish and type(learner).finish is not Learner.finish
 
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
@@ -85,17 +88,19 @@ def fit(
                     progress, trials, buffer, np.int32(start), np.int32(step), placement=placement, length=length
                 )
                 failed_at, metrics = placement.gather((progress.failed_at, metrics))
-                extras = {}
-                if roll_out and settings.rollout_every and step % settings.rollout_every == 0:
-                    extras = roll_out(placement.gather(progress))
+                finished = step == settings.steps or bool(stop_signals) or failed_at.all()
+                saving = folder and (finished or step % settings.checkpoint_every == 0)
+                rolling = settings.rollout_every and step % settings.rollout_every == 0
+                if finish and (finished or saving or rolling):
+                    progress = finish_trials(progress, trials, buffer, placement=placement)
+                extras = roll_out(placement.gather(progress)) if roll_out and rolling else {}
                 rows = _metric_rows(step, settings.seed_values, failed_at, metrics, extras)
                 history += rows
                 bar.update(step - start)
 
-                finished = step == settings.steps or bool(stop_signals) or failed_at.all()
                 if folder:
                     folder.metrics.append(rows)  # First, so that a checkpoint never lacks its rows.
-                    if finished or step % settings.checkpoint_every == 0:
+                    if saving:
                         folder.checkpoints.save(step, placement.gather(progress), settings.keep_checkpoints)
         finally:
             if folder:

@@ -1,5 +1,6 @@
 """`predict`: a policy's action for each row of a table."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded
 from jaxrl_offline.data.naming import action_names
@@ -20,11 +22,14 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.runs.beliefs import recommendations
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.settings import Seed, validated
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+logger = logging.getLogger(__name__)
 
 _BLOCK_ROWS = 256
 
@@ -42,15 +47,18 @@ def predict(
     seed: int = 0,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    one_step: bool | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> "pa.Table":
     """An Arrow table with one row for each row of `data`: the action, and a discrete policy's probabilities.
 
-    Row i, counting from 0, is drawn with `jax.random.fold_in(jax.random.key(seed), i)`.
+    Row i, counting from 0, is drawn with `jax.random.fold_in(jax.random.key(seed), i)`. A policy that holds a belief
+    reads each episode's earlier rows too, and adds the reward that it expects of each action.
     """
     import pyarrow as pa
 
-    from jaxrl_offline.data.tables.new_rows import read_new_rows
+    from jaxrl_offline.data.tables.new_rows import NewRows
     from jaxrl_offline.data.tables.writing import write_table
 
     validated(_Draws(seed))
@@ -62,12 +70,20 @@ def predict(
     if path:
         _check_out(path, scaling)
     options = subject.record.data.options if isinstance(subject, Run) else DataOptions()
-    options = options.updated({"columns": columns or {}, "decimal": decimal or options.decimal})
-    observations = read_new_rows(data, scaling, options)
-    check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")
+    changes = {"columns": columns, "decimal": decimal, "date_order": date_order, "one_step": one_step}
+    options = options.updated({name: value for name, value in changes.items() if value is not None})
 
-    actions, probabilities = jax.device_get(_decide(policy, observations, seed))
-    table = pa.table(_columns(scaling, observations, actions, probabilities))
+    expected = {}
+    if isinstance(policy, BeliefPolicy):
+        if isinstance(subject, Run) and subject.record.learner["estimator"] == "naive":
+            logger.warning("The run's estimator is naive: its expected rewards are causal only without confounding.")
+        observations, actions, probabilities, rewards = recommendations(policy, data, options)
+        expected = dict(zip(map("expected_reward_{}".format, policy.model.action_labels), rewards.T, strict=True))
+    else:
+        observations = NewRows(data, scaling, options).read_and_report()
+        check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")
+        actions, probabilities = jax.device_get(_decide(policy, observations, seed))
+    table = pa.table(_columns(scaling, observations, actions, probabilities) | expected)
     if path:
         write_table(table, path)
     return table
@@ -123,5 +139,5 @@ def _check_out(path: Path, scaling: Scaling) -> None:
         header = [folded(name).removeprefix("'") for name in open_table(path, [*ours, "prob_*"]).header]
     except InputError:
         header = []
-    if [name for name in header if not name.startswith("prob_")] != ours:
+    if [name for name in header if not name.startswith(("prob_", "expected_reward_"))] != ours:
         raise InputError(f"{path} exists and does not hold predictions, so it is kept. Choose another --out.")

@@ -12,6 +12,7 @@ from jaxrl_offline.data.episodes import time_limit
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Schema
+from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.learners import Learner, learner_config
@@ -32,6 +33,8 @@ class DataRecord:
     action_space: dict[str, Any]
     time_limit: int | None
     schema: Schema | None = None
+    alphabet_sizes: tuple[int, int, int] | None = None
+    """For the causal learner: how many observations, rewards and endings there are."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -43,6 +46,7 @@ class DataRecord:
             action_space=buffer.action_space.describe(),
             time_limit=time_limit(buffer),
             schema=buffer.schema,
+            alphabet_sizes=buffer.sequences.alphabet.sizes if buffer.sequences else None,
         )
 
     def same_log_as(self, other: "DataRecord") -> bool:
@@ -62,6 +66,9 @@ class DataRecord:
             has_target=np.ones(1, bool),
             episode_bounds=np.arange(2, dtype=np.int32),
             scaling=Scaling.fit(observations, rewards, space, self.schema),
+            sequences=Sequences.placeholder(self.alphabet_sizes, self.observation_size)
+            if self.alphabet_sizes
+            else None,
         )
 
 

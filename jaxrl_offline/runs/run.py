@@ -87,8 +87,8 @@ def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
 
 def scaling_of(subject: Run | Policy) -> Scaling | None:
     """The columns and actions that a policy was trained on. None for one written by hand."""
-    scaling = (
-        subject.record.data.placeholder_buffer().scaling if isinstance(subject, Run) else vars(subject).get("scaling")
+    scaling = getattr(
+        subject.record.data.placeholder_buffer() if isinstance(subject, Run) else subject, "scaling", None
     )
     return jax.device_get(scaling) if isinstance(scaling, Scaling) else None
 

@@ -1,5 +1,6 @@
 """`train`: from a learner and a log to a run."""
 
+import logging
 import os
 from contextlib import nullcontext
 from typing import Any
@@ -8,6 +9,8 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.loading import Data, as_buffer
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner
+from jaxrl_offline.learners.causal import Causal
+from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
@@ -17,6 +20,8 @@ from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.rollouts import rollout
 from jaxrl_offline.runs.run import Run
 from jaxrl_offline.settings import parse_settings, validated
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -44,6 +49,10 @@ def train(
         buffer = adopt_spaces(buffer, run_settings.env)
     elif run_settings.rollout_every:
         raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
+    if isinstance(learner, Causal):
+        learner, buffer = _prepared(learner, buffer, run_settings, folder, progress)
+    elif buffer.offline is not None and buffer.offline.any():
+        logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
     record = RunRecord.of(learner, buffer, run_settings)
 
     def roll_out(current: Progress) -> dict[int, Row]:
@@ -58,3 +67,19 @@ def train(
     with folder.writing(record) if folder else nullcontext():
         result = fit(learner, buffer, run_settings, folder=folder, roll_out=roll_out, show_progress=progress)
     return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)
+
+
+def _prepared(
+    learner: Causal, buffer: ReplayBuffer, settings: RunSettings, folder: RunFolder | None, progress: bool
+) -> tuple[Causal, ReplayBuffer]:
+    """A resumed run keeps the latent size that it chose."""
+    env_time_limit = None
+    if settings.env:
+        from jaxrl_offline.envs.spaces import time_limit_of
+
+        env_time_limit = time_limit_of(settings.env)
+    setup = CausalSetup.of(learner, buffer, env_time_limit)
+    if folder and not folder.holds_a_run():  # Refuses a folder that is in use, before the slow choice of a size.
+        folder.stored_record_matching(RunRecord.of(learner, buffer, settings))
+    stored = folder.read_record().learner if folder and folder.holds_a_run() else {}
+    return setup.prepared(settings.seeds, stored.get("latent_states"), progress)

@@ -8,6 +8,7 @@ import pytest
 import jaxrl_offline as jo
 
 DISCRETE = [name for name, learner in jo.LEARNERS.items() if "discrete" in learner.action_kinds]
+DISCRETE.remove("causal")  # It has no Q network, and its own test below.
 
 
 def vault_log():
@@ -46,6 +47,16 @@ def test_values_and_choices_heed_what_is_allowed(name):
     for nothing_allowed in (dict.fromkeys(rows, 0), np.zeros(5)):
         with pytest.raises(jo.InputError, match="none of the logged actions"):
             policy.act(nothing_allowed, jax.random.key(0))
+
+
+def test_the_causal_planner_heeds_what_is_allowed():
+    table = vault_log().append_column("regime", [["online"] * 400])
+    log = jo.load_dataset(table, episode_end="terminal")
+    policy = jo.train(jo.Causal(gamma=1, latent_states=12), log).policy()
+    assert jo.predict(policy, table[:4])["action"].to_pylist() == ["sneak", "leave", "sneak", "grab"]
+    values = policy.plan.action_values(policy.start(log.observations[0])).tolist()
+    values = dict(zip(policy.model.action_labels, values, strict=True))
+    assert (values["knock"], values["sneak"]) == pytest.approx((3, 10), abs=0.2)
 
 
 def test_evaluation_refuses_a_policy_that_ignores_what_is_allowed():

@@ -1,6 +1,7 @@
 """What every learner must do. A learner added to LEARNERS is tested here once `TINY` has a small one."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,12 +13,13 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
-from jaxrl_offline.runs.chunk import init_trials, train_chunk
+from jaxrl_offline.runs.causal_setup import CausalSetup
+from jaxrl_offline.runs.chunk import finish_trials, init_trials, train_chunk
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.loop import fit, stack_trials
 from jaxrl_offline.runs.placement import Placement
-from tests.logs import TINY, assert_identical, random_log
+from tests.logs import TINY, assert_identical, random_log, symbolic_log
 
 TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)
 CASES = {name: (TINY[name], cls.action_kinds[0]) for name, cls in jo.LEARNERS.items()} | {
@@ -29,6 +31,8 @@ every_learner = pytest.mark.parametrize("case", CASES)
 
 def set_up(case, seeds):
     learner, kind = CASES[case]
+    if isinstance(learner, jo.Causal):
+        return *CausalSetup.of(learner, symbolic_log()).prepared(seeds, None, progress=False), None
     log = random_log(kind)
     if not isinstance(learner, jo.FQE):
         return learner, log, None
@@ -49,7 +53,7 @@ def placed(case):
     """Three trials as an accelerator would hold them."""
     learner, log, inputs = set_up(case, 3)
     placement = replace(Placement.for_trials(3), vectorized=True)
-    return placement, placement.split(stack_trials(learner, [0, 1, 2], inputs)), placement.share(log)
+    return placement, placement.split(stack_trials(learner, [0, 1, 2], inputs)), placement.share(log.for_learners())
 
 
 @every_learner
@@ -71,7 +75,7 @@ def test_every_learned_array_moves(case):
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         name = jax.tree_util.keystr(path)
         moved = (old != new).reshape(3, -1).any(axis=1)
-        assert moved.tolist() == [not name.startswith(".scaling")] * 3, name
+        assert moved.tolist() == [not re.search("scaling|alphabet|knows_first_reward", name)] * 3, name
 
 
 @every_learner
@@ -96,13 +100,15 @@ def test_a_new_process_carries_on_exactly(case, tmp_path):
 def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(name, tmp_path):
     learner, log, _ = set_up(name, 3)
     run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / "run")
-    np.save(tmp_path / "observations", log.observations)
+    observations = log.observations[0] if name == "causal" else log.observations  # A belief is of one episode.
+    np.save(tmp_path / "observations", observations)
     code = "import jax, numpy as np, jaxrl_offline as jo; policy = jo.restore('run').policy(trial=2)\n"
-    code += "np.save('actions', policy.act(np.load('observations.npy'), jax.random.key(5)))"
+    code += "np.save('actions', policy.decide(policy.start(np.load('observations.npy')), jax.random.key(5)))"
     subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True
     )
-    assert_identical(np.load(tmp_path / "actions.npy"), run.policy(2).act(log.observations, jax.random.key(5)))
+    policy = run.policy(2)
+    assert_identical(np.load(tmp_path / "actions.npy"), policy.decide(policy.start(observations), jax.random.key(5)))
 
 
 @every_learner
@@ -128,5 +134,5 @@ def test_a_vmapped_chunk_matches_the_loop_donates_its_state_and_transfers_nothin
     with jax.transfer_guard("disallow"):
         after, _ = train_chunk(progress, trials, log, start, stop, placement=placement, length=4)
     assert all(array.is_deleted() for array in jax.tree.leaves(progress))
-    expected = fitted(case, 4).progress
+    after, expected = finish_trials(after, trials, log, placement=placement), fitted(case, 4).progress
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), placement.gather(after), expected)

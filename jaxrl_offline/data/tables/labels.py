@@ -54,6 +54,13 @@ def ids(table: Table, column: str, *, literal: bool) -> Labelled:
     return text_labels(table, column, literal=literal, key=lambda label: (len(label), label))
 
 
+def offline_flags(table: Table, column: str, needed: np.ndarray | bool = True) -> np.ndarray:
+    offline = text_labels(table, column, literal=True).coded(("online", "offline"))
+    advice = '. A regime is "offline" or "online". If the column means something else, pass --column regime=.'
+    table.refuse(np.isnan(offline) & needed, column, advice)
+    return offline == 1
+
+
 def number_labels(values: np.ndarray) -> Labelled:
     known = ~np.isnan(values)
     distinct = np.unique(values[known])

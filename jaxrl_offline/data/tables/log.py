@@ -17,7 +17,7 @@ from jaxrl_offline.data.schema import Column, Reading, Schema
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.data.tables import ordering, totals
 from jaxrl_offline.data.tables.actions import allowed_columns, read_actions
-from jaxrl_offline.data.tables.labels import Labelled, ids, text_labels
+from jaxrl_offline.data.tables.labels import Labelled, ids, offline_flags
 from jaxrl_offline.data.tables.numbers import NumberReader
 from jaxrl_offline.data.tables.observations import read_observations
 from jaxrl_offline.data.tables.roles import Roles, expected_names
@@ -27,8 +27,6 @@ from jaxrl_offline.data.tables.times import step_readings
 from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-_OFFLINE = "Some episodes have the regime offline. No learner or estimate corrects for what their observations hide."
 
 
 def buffer_from_table(data: Any, options: DataOptions) -> ReplayBuffer:
@@ -82,31 +80,34 @@ class _LogReader:
         totals.refuse_sums(table, rewards, [observations[:, at] for at, c in enumerate(columns) if not c.categories])
         propensities, groups, offline = self._propensities(space), self._ids("group"), self._offline()
         group_numbers = None if groups is None else groups.positions
+        first_rewards = self.reader.numbers(column) + 0.0 if (column := roles.one("first_reward")) else None
 
         episodes, terminated = self._episodes(
-            observations, actions, rewards, costs, propensities, group_numbers, offline
+            observations, actions, rewards, costs, propensities, group_numbers, offline, first_rewards
         )
         table.keep_only([*roles.columns.get("group", []), *roles.columns.get("regime", [])])
         order, ends = episodes.order, cut_at(episodes.ends, self.options.time_limit)
         observations = np.ascontiguousarray(observations)[order]
         actions, rewards = actions[order], rewards[order].astype(np.float32)
-        has_target = terminated | ~ends
+        has_target, next_logged = terminated | ~ends, np.zeros_like(ends)
         if next_observations is not None:
             next_observations = np.ascontiguousarray(next_observations)[order]
-            has_target = terminated | _complete(next_observations, observations, ends, len(columns))
+            next_logged = _complete(next_observations, observations, ends, len(columns))
+            has_target = terminated | next_logged
 
         schema = self._schema(columns, allowed, observations, next_observations)
         scaling = Scaling.fit(observations, rewards, space, schema)
         used = tuple((role, tuple(names)) for role, names in roles.columns.items())
-        doubts = episodes.doubts + ((_OFFLINE,) if offline is not None and offline.any() else ())
         return assemble(observations, actions, rewards, next_observations, terminated, ends, scaling).replace(
             has_target=has_target,
             costs=None if costs is None else costs[order].astype(np.float32),
             propensities=None if propensities is None else propensities[order],
             groups=self._by_episode("group", group_numbers, order, ends),
             offline=self._by_episode("regime", offline, order, ends),
+            first_rewards=None if first_rewards is None else first_rewards[order][np.roll(ends, 1)].astype(np.float32),
+            final_observed=next_logged[ends],
             options=self.options,
-            reading=Reading(used, tuple(roles.unused), table.skipped, doubts),
+            reading=Reading(used, tuple(roles.unused), table.skipped, episodes.doubts),
         )
 
     def _refuse_empty(self, empty: np.ndarray, column: str) -> None:
@@ -156,12 +157,7 @@ class _LogReader:
         return values
 
     def _offline(self) -> np.ndarray | None:
-        if (column := self.roles.one("regime")) is None:
-            return None
-        offline = text_labels(self.table, column, literal=True).coded(("online", "offline"))
-        advice = '. A regime is "offline" or "online". If the column means something else, pass --column regime=.'
-        self.table.refuse(np.isnan(offline), column, advice)
-        return offline == 1
+        return offline_flags(self.table, column) if (column := self.roles.one("regime")) else None
 
     def _episodes(self, *contents: np.ndarray | None) -> tuple[ordering.Episodes, np.ndarray]:
         """The order of the rows, and which of them then terminate."""

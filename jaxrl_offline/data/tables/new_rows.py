@@ -1,6 +1,7 @@
 """New rows as a trained policy's observations, and its actions as the log spelled them."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ FAR_SPREADS = 6
 
 def observations_of(rows: Any, scaling: Scaling) -> np.ndarray:
     """A batch of observations, or a single one for a single row of named cells."""
-    observations = read_new_rows(rows, scaling, DataOptions(), report=False)
+    _, observations = NewRows(rows, scaling, DataOptions()).read()
     return observations[0] if is_one_row(rows) else observations
 
 
@@ -38,36 +39,50 @@ def spelled(actions: Any, space: ActionSpace) -> Any:
     return labels if labels.ndim else labels.item()
 
 
-def read_new_rows(data: Any, scaling: Scaling, options: DataOptions, report: bool = True) -> np.ndarray:
-    """One observation for each row, in the table's order."""
-    schema = scaling.schema or Schema(tuple(map(Column, numbered("obs", scaling.width))))
-    source = open_table(data, [*(column.name for column in schema.columns), *options.columns.get("obs", ())])
-    names = _matching_columns(source, scaling, schema, options)
-    table = source.read(list(dict.fromkeys([*names, source.header[0]])))
-    if table.rows > 1:
-        totals.refuse_labelled_totals(table, source.header[0], ids=[], labels=names)
-    reader = NumberReader(table, options.decimal)
+class NewRows:
+    """A table that has been opened, and whose columns match a policy's."""
 
-    observations = np.empty((table.rows, len(names)), np.float32, order="F")
-    for index, (column, name) in enumerate(zip(schema.columns, names, strict=True)):
-        if index >= len(schema.observations):
-            observations[:, index] = reader.flags(name)
-        else:
-            observations[:, index] = (
-                _categories(table, reader, name, column) if column.categories else reader.numbers(name)
-            )
-    allowed = scaling.allowed(observations)
-    if allowed is not None and (rows := np.flatnonzero(~allowed.any(axis=1))).size:
-        raise table.error(rows[0], "none of the logged actions is allowed, so none can be recommended. Allow one.")
+    def __init__(self, data: Any, scaling: Scaling, options: DataOptions) -> None:
+        self._scaling, self._options = scaling, options
+        self._schema = scaling.schema or Schema(tuple(map(Column, numbered("obs", scaling.width))))
+        expected = [*(column.name for column in self._schema.columns), *options.columns.get("obs", ())]
+        self.source = open_table(data, expected)
+        self._names = _matching_columns(self.source, scaling, self._schema, options)
 
-    if report:
-        unused = [name for name in source.header if name and name not in names]
-        logger.info("%s: columns used: %s. Not used: %s.", table.name, listed(names), listed(unused) or "none")
+    def read(self, also: Sequence[str] = ()) -> tuple[Table, np.ndarray]:
+        """The table, with the columns `also` too, and one observation for each row, in its order."""
+        source, schema, names = self.source, self._schema, self._names
+        table = source.read(list(dict.fromkeys([*names, *also, source.header[0]])))
+        if table.rows > 1:
+            totals.refuse_labelled_totals(table, source.header[0], ids=[], labels=names)
+        reader = NumberReader(table, self._options.decimal)
+
+        observations = np.empty((table.rows, len(names)), np.float32, order="F")
+        for index, (column, name) in enumerate(zip(schema.columns, names, strict=True)):
+            if index >= len(schema.observations):
+                observations[:, index] = reader.flags(name)
+            else:
+                observations[:, index] = (
+                    _categories(table, reader, name, column) if column.categories else reader.numbers(name)
+                )
+        allowed = self._scaling.allowed(observations)
+        if allowed is not None and (rows := np.flatnonzero(~allowed.any(axis=1))).size:
+            raise table.error(rows[0], "none of the logged actions is allowed, so none can be recommended. Allow one.")
+        return table, np.ascontiguousarray(observations)
+
+    def report_columns(self, table: Table, also: Sequence[str] = ()) -> None:
+        used = list(dict.fromkeys([*self._names, *also]))
+        unused = [name for name in self.source.header if name and name not in used]
+        logger.info("%s: columns used: %s. Not used: %s.", table.name, listed(used), listed(unused) or "none")
         if table.skipped:
             logger.warning("%s: skipped %s.", table.name, " and ".join(table.skipped))
-        report_gaps(table.name, schema, observations)
-        _report_strange_amounts(table.name, schema, scaling, observations)
-    return np.ascontiguousarray(observations)
+
+    def read_and_report(self) -> np.ndarray:
+        table, observations = self.read()
+        self.report_columns(table)
+        report_gaps(table.name, self._schema, observations)
+        _report_strange_amounts(table.name, self._schema, self._scaling, observations)
+        return observations
 
 
 def _report_strange_amounts(name: str, schema: Schema, scaling: Scaling, observations: np.ndarray) -> None:

@@ -1,0 +1,116 @@
+"""Turn a log into symbols, or say why it is not discrete enough."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.names import plain_number, quoted
+from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.scaling import categorical_columns
+from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+
+MAX_OBSERVATIONS = 240
+MAX_REWARDS = 32
+MAX_ACTIONS = 32
+
+
+@dataclass(frozen=True)
+class CodedLog:
+    """Arrays by position: an episode of n steps has n + 1, as its last action also leads somewhere."""
+
+    alphabet: Alphabet
+    observations: np.ndarray
+    rewards: np.ndarray
+    endings: np.ndarray
+    actions: np.ndarray
+    """The action taken next. `UNKNOWN` at an episode's last position."""
+    bounds: np.ndarray
+    offline: np.ndarray
+    """By episode."""
+
+    @classmethod
+    def of(cls, buffer: ReplayBuffer, horizon: int | None = None) -> Self:
+        """An end at the `horizon` is the clock's doing, and says nothing about the state."""
+        _check_discrete(buffer)
+        assert isinstance(buffer.action_space, Discrete)
+        bounds = buffer.episode_bounds + np.arange(buffer.episodes + 1)
+        lasts, after_last_rows = bounds[1:] - 1, buffer.episode_bounds[1:]
+
+        rows = np.insert(buffer.observations, after_last_rows, buffer.next_observations[buffer.last_rows], axis=0)
+        logged = np.ones(len(rows), bool)
+        logged[lasts] = buffer.final_observed
+        observations, observation_symbols = _distinct_observations(buffer, rows, logged)
+
+        rewards = np.insert(buffer.rewards, buffer.first_rows, _or_nan(buffer.first_rewards))
+        reward_values = np.unique(rewards[~np.isnan(rewards)])
+        _check_count(buffer, len(reward_values), MAX_REWARDS, "rewards", "Round them to a few levels.")
+
+        endings = np.insert(buffer.terminated.astype(np.int32), buffer.first_rows, 0)
+        if horizon == buffer.episode_lengths.max():
+            endings[lasts[buffer.episode_lengths == horizon]] = UNKNOWN
+        return cls(
+            alphabet=Alphabet(observations, reward_values, np.arange(endings.max() + 1).astype(bool)),
+            observations=observation_symbols,
+            rewards=np.where(np.isnan(rewards), UNKNOWN, np.searchsorted(reward_values, rewards)),
+            endings=endings,
+            actions=np.insert(np.searchsorted(buffer.action_space.labels, buffer.actions), after_last_rows, UNKNOWN),
+            bounds=bounds,
+            offline=np.asarray(buffer.offline),
+        )
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows in ascending order, and each row's position among them. `np.unique` is slow on rows."""
+    ranks = np.zeros(len(rows), np.int64)
+    for column in rows.T:
+        values, positions = np.unique(column, return_inverse=True)
+        _, examples, ranks = np.unique(ranks * len(values) + positions, return_index=True, return_inverse=True)
+    return rows[examples], ranks
+
+
+def ranks_of(*columns: np.ndarray) -> np.ndarray:
+    """Numbers that are equal where all the columns are."""
+    return distinct_rows(np.stack(columns, axis=1))[1]
+
+
+def _or_nan(values: np.ndarray | None) -> np.ndarray | float:
+    return np.nan if values is None else values
+
+
+def _check_discrete(buffer: ReplayBuffer) -> None:
+    if buffer.offline is None:
+        raise InputError(
+            f"{buffer.name} does not say which episodes are offline (logged by an agent that saw more than the log "
+            'holds) and which are online. Add a column "regime" of offline and online, name yours with --column '
+            "regime=NAME, or pass regimes to from_arrays."
+        )
+    if not isinstance(buffer.action_space, Discrete):
+        raise InputError(f"{buffer.name} has continuous actions, but the causal model needs discrete ones.")
+    _check_count(buffer, buffer.action_space.size, MAX_ACTIONS, "actions", "Merge similar ones.")
+    categorical = categorical_columns(buffer.schema)
+    for index, (name, cells) in enumerate(zip(column_names(buffer.scaling), buffer.observations.T, strict=True)):
+        if index not in categorical and (fractions := cells[cells % 1 > 0]).size:
+            raise InputError(
+                f"{buffer.name}: column {quoted(name)} holds amounts such as {plain_number(fractions[0])}, but the "
+                "causal model needs categorical observations. Bin the column or leave it out; if its numbers are "
+                "labels, name it with --categorical."
+            )
+
+
+def _distinct_observations(buffer: ReplayBuffer, rows: np.ndarray, logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    observations, ranks = distinct_rows(np.nan_to_num(rows[logged], nan=EMPTY_CELL))
+    _check_count(buffer, len(observations), MAX_OBSERVATIONS, "observations", "Use fewer columns, or coarser bins.")
+    symbols = np.full(len(rows), UNKNOWN)
+    symbols[logged] = ranks
+    return observations, symbols
+
+
+def _check_count(buffer: ReplayBuffer, count: int, limit: int, what: str, advice: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"{buffer.name} has {count:,} different {what}; the causal model's limit is {limit:,}. {advice}"
+        )

@@ -1,0 +1,137 @@
+"""`confounding`: test a log that has both regimes, or bound what an offline one leaves open."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrl_offline.causal.agreement import Comparison, comparisons, p_value
+from jaxrl_offline.causal.bounds import path_bounds
+from jaxrl_offline.causal.coding import CodedLog
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import check_first_states
+from jaxrl_offline.data.loading import Data, as_buffer
+from jaxrl_offline.data.names import plain_number
+from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.schema import are_text
+from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import Count, Rate, Seed, validated
+
+
+@dataclass(frozen=True)
+class Bound:
+    """On the probability of `outcome`, and of the outcomes in `earlier`, if these actions were imposed."""
+
+    first_observation: dict[str, Any]
+    earlier: list[dict[str, Any]]
+    """The steps before the last: an action, a reward and an observation each."""
+    action: Any
+    outcome: dict[str, Any]
+    """A `reward` or an `observation`."""
+    episodes: int
+    """How many began with this observation."""
+    low: float
+    high: float
+    outer_low: float
+    outer_high: float
+    """A 95% interval for the whole range, which allows for sampling error."""
+
+
+@dataclass(frozen=True)
+class Confounding:
+    verdict: Literal["confounded", "no_evidence", "untestable", "not_identified"]
+    offline_episodes: int
+    online_episodes: int
+    level: float
+    episodes_left_out: int = 0
+    """All but one, drawn at random, of each group, since a group's episodes are not independent."""
+    p_value: float | None = None
+    compared_online_steps: int = 0
+    """Online steps whose history and action also occur offline. The test sees no others."""
+    online_steps: int = 0
+    start_p_value: float | None = None
+    """Of the regimes having the same first observations, as the causal model assumes."""
+    bounds: list[Bound] | None = None
+
+
+@dataclass(frozen=True)
+class _Settings:
+    level: Rate
+    steps: Count
+    seed: Seed
+
+
+def confounding(data: ReplayBuffer | Data, *, level: float = 0.05, steps: int = 1, seed: int = 0) -> Confounding:
+    """Test whether offline and online transitions agree. Without online episodes, bound the first `steps` steps."""
+    settings = validated(_Settings(level, steps, seed))
+    buffer = as_buffer(data)
+    log = CodedLog.of(buffer, horizon=int(buffer.episode_lengths.max()))
+    check_first_states(buffer)
+    if not log.offline.any():
+        raise InputError(f"{buffer.name} has only online episodes, so there is nothing to be confounded.")
+    rng, episodes = np.random.default_rng(settings.seed), np.arange(buffer.episodes)
+    if buffer.groups is not None:
+        episodes = rng.permutation(episodes)
+        episodes = np.sort(episodes[np.unique(buffer.groups[episodes], return_index=True)[1]])
+    online = ~log.offline[episodes]
+    counts = (int(log.offline.sum()), int((~log.offline).sum()), settings.level, buffer.episodes - len(episodes))
+    if log.offline.all():
+        return Confounding("not_identified", *counts, bounds=_bounds(buffer, log, episodes, settings.steps))
+
+    by_step, starts = list(comparisons(log, episodes)), log.bounds[episodes]
+    found = p_value([part for parts in by_step for part in parts], rng)
+    return Confounding(
+        "untestable" if found is None else "confounded" if found <= settings.level else "no_evidence",
+        *counts,
+        p_value=found,
+        compared_online_steps=int(sum(by_reward.online.sum() for by_reward, _ in by_step)),
+        online_steps=int(buffer.episode_lengths[~log.offline].sum()),
+        start_p_value=p_value(
+            [Comparison(starts, np.zeros_like(starts), log.observations[starts], online).mixed()], rng
+        ),
+    )
+
+
+def _bounds(buffer: ReplayBuffer, log: CodedLog, episodes: np.ndarray, steps: int) -> list[Bound]:
+    if steps > (longest := buffer.episode_lengths[episodes].max()):
+        raise InputError(f"{buffer.name}: its longest episode has {longest} step(s), fewer than --steps {steps}.")
+    observations = [_named(buffer, row) for row in log.alphabet.observations]
+    rewards, actions = list(map(plain_number, log.alphabet.rewards)), buffer.action_space.describe()["labels"]
+    kinds: dict[str, tuple[np.ndarray, list[Any]]] = {"reward": (log.rewards, rewards)}
+    reached = log.bounds[episodes][buffer.episode_lengths[episodes] >= steps] + steps
+    # Where only the episodes that go on show an observation, its shares would mislead.
+    if len(observations) > 1 and (log.observations[reached] != UNKNOWN).all():
+        kinds["observation"] = (log.observations, observations)
+
+    def step_at(position: int) -> dict[str, Any]:
+        return {
+            "action": actions[log.actions[position]],
+            "reward": rewards[log.rewards[position + 1]],
+            "observation": observations[log.observations[position + 1]],
+        }
+
+    return [
+        Bound(
+            observations[log.observations[start]],
+            [step_at(start + step) for step in range(steps - 1)],
+            actions[log.actions[start + steps - 1]],
+            {kind: values[symbols[start + steps]]},
+            *figures,
+        )
+        for kind, (symbols, values) in kinds.items()
+        for start, *figures in zip(
+            *(array.tolist() for array in vars(path_bounds(log, episodes, steps, symbols)).values()), strict=True
+        )
+    ]
+
+
+def _named(buffer: ReplayBuffer, row: np.ndarray) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for index, (name, value) in enumerate(zip(column_names(buffer.scaling), row, strict=True)):
+        categories = buffer.schema.columns[index].categories if buffer.schema else None
+        if value == EMPTY_CELL:
+            cells[name] = None
+        else:
+            cells[name] = categories[int(value)] if categories and are_text(categories) else plain_number(value)
+    return cells

@@ -1,0 +1,113 @@
+"""A causal model in the user's units: beliefs, and what an intervention would bring."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_offline.causal.tables import TINY, Tables
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet
+from jaxrl_offline.data.spaces import Discrete, HostOrDevice
+
+Belief = Float[Array, "members states"]
+
+
+class CausalModel(struct.PyTreeNode):
+    """A mixture of latent POMDPs: an episode starts in one member and stays there.
+
+    Beliefs are those of an agent that chooses its own actions, so every prediction is one under do(action). Methods
+    take one belief, can be jitted, and treat an observation or a reward that the log never held as unknown.
+    """
+
+    tables: Tables
+    """With a leading member axis. `start` sums to 1 over all members together."""
+    alphabet: Alphabet
+    scaling: Scaling
+    knows_first_reward: HostOrDevice
+    """If the log had no first rewards, what the first state emits is not learned, and is ignored."""
+
+    @property
+    def observations(self) -> Float[Array, "observations width"]:
+        return jnp.where(self.alphabet.observations == EMPTY_CELL, jnp.nan, self.alphabet.observations)
+
+    @property
+    def rewards(self) -> Float[Array, " rewards"]:
+        return jnp.asarray(self.alphabet.rewards)
+
+    @property
+    def actions(self) -> Array:
+        """As arrays hold them. `action_labels` has them as the log spelled them."""
+        assert isinstance(self.scaling.action_space, Discrete)
+        return jnp.asarray(self.scaling.action_space.labels)
+
+    @property
+    def action_labels(self) -> list[Any]:
+        return list(self.scaling.action_space.describe()["labels"])
+
+    def start(self, observation: ArrayLike, reward: ArrayLike = jnp.nan) -> Belief:
+        """The belief at an episode's first observation."""
+        belief = self.given(self.tables.start, self.alphabet.observation_symbol(observation), ending=0)
+        return self.after_first_reward(belief, reward)
+
+    def after_first_reward(self, belief: Belief, reward: ArrayLike) -> Belief:
+        return self.given(
+            belief, reward=jnp.where(self.knows_first_reward, self.alphabet.reward_symbol(reward), UNKNOWN)
+        )
+
+    def update(
+        self,
+        belief: Belief,
+        action: ArrayLike,
+        reward: ArrayLike,
+        observation: ArrayLike,
+        privileged: ArrayLike = False,
+    ) -> Belief:
+        """The belief after a step that did not end the episode. A `privileged` agent's action is itself evidence."""
+        symbol = self.action_symbol(action)
+        belief = self.moved(self.given(belief, expert=jnp.where(privileged, symbol, UNKNOWN)), symbol)
+        return self.given(belief, self.alphabet.observation_symbol(observation), self.alphabet.reward_symbol(reward), 0)
+
+    def outcomes(self, belief: Belief) -> Float[Array, "actions observations rewards 2"]:
+        """p(next observation, reward, terminated | belief, do(action))."""
+        tables = self.tables
+        ending = jnp.pad(tables.ending, ((0, 0), (0, 0), (0, 2 - tables.ending.shape[-1])))
+        factors = (belief, tables.transition, tables.observation, tables.reward, ending)
+        return jnp.einsum("ms,masz,mzo,mzr,mzd->aord", *factors, precision="highest")
+
+    def expected_rewards(self, belief: Belief) -> Float[Array, " actions"]:
+        """The next reward under do(action)."""
+        return jnp.einsum("ms,masz,mz->a", belief, self.tables.transition, self.state_rewards, precision="highest")
+
+    @property
+    def state_rewards(self) -> Float[Array, "members states"]:
+        return (self.tables.reward * self.rewards).sum(axis=-1)
+
+    def allowed(self, observations: ArrayLike) -> Bool[Array, "*batch actions"]:
+        rows = jnp.atleast_1d(jnp.asarray(observations))
+        flags = self.scaling.allowed(rows)
+        return jnp.ones((*rows.shape[:-1], len(self.actions)), bool) if flags is None else flags
+
+    def action_symbol(self, action: ArrayLike) -> Int[Array, ""]:
+        matches = self.actions == action
+        return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
+
+    def moved(self, belief: Belief, action: ArrayLike) -> Belief:
+        """Where an action's symbol leads. An unknown action counts as one drawn uniformly."""
+        chosen = jnp.where(action == UNKNOWN, 1 / len(self.actions), jax.nn.one_hot(action, len(self.actions)))
+        return jnp.einsum("ms,a,masz->mz", belief, chosen, self.tables.transition, precision="highest")
+
+    def given(
+        self,
+        belief: Belief,
+        observation: ArrayLike = UNKNOWN,
+        reward: ArrayLike = UNKNOWN,
+        ending: ArrayLike = UNKNOWN,
+        expert: ArrayLike = UNKNOWN,
+    ) -> Belief:
+        """Bayes' rule on symbols. What the model holds to be impossible leaves the belief as it was."""
+        joint = belief * self.tables.likelihoods(jnp.array([observation, reward, ending, expert]))
+        return jnp.where(joint.sum() > TINY, joint / jnp.maximum(joint.sum(), TINY), belief)

@@ -1,0 +1,71 @@
+"""Lay a log's episodes out in lanes, merging those that are identical."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxrl_offline.causal.coding import CodedLog, distinct_rows
+from jaxrl_offline.data.sequences import UNKNOWN, Lanes
+
+BLOCK_POSITIONS = 8192
+"""About how many positions are worked on at once. This bounds the working memory."""
+
+
+class Packer:
+    def __init__(self, log: CodedLog, privileged: bool) -> None:
+        """With `privileged`, the actions of offline episodes are evidence about the latent state."""
+        evidence = np.where(np.repeat(log.offline & privileged, np.diff(log.bounds)), log.actions, UNKNOWN)
+        rows = np.stack([log.observations, log.rewards, log.endings, evidence], axis=1)
+        # The first event tells nothing, and fills the padding.
+        events, event = distinct_rows(np.vstack([np.full((1, 4), UNKNOWN), rows]))
+        self._events, self._bounds = events.astype(np.int32), log.bounds
+        self._steps = np.stack([event[1:], np.roll(log.actions, 1)], axis=1).astype(np.int32)
+
+        first_like: dict[bytes, int] = {}
+        spans = enumerate(zip(log.bounds[:-1].tolist(), log.bounds[1:].tolist(), strict=True))
+        self._twins = np.array(
+            [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in spans]
+        )
+
+    def pack(self, episodes: np.ndarray) -> Lanes:
+        return jax.tree.map(lambda array: array[0], self.pack_each([episodes]))
+
+    def pack_each(self, episode_sets: Sequence[np.ndarray]) -> Lanes:
+        """Lanes of one shape for each set of episode numbers, stacked."""
+        merged = [np.unique(self._twins[episodes], return_counts=True) for episodes in episode_sets]
+        all_lengths = np.diff(self._bounds)
+        duration = max(int(all_lengths[episodes].max(initial=2)) for episodes, _ in merged)
+        starts = [_next_fit(all_lengths[episodes], duration) for episodes, _ in merged]
+        needed = max(int(places.max(initial=0)) // duration + 1 for places in starts)
+        blocks = -(-needed // max(8, BLOCK_POSITIONS // duration))
+        width = -(-needed // blocks)
+        if duration <= 16 and blocks == 1:  # Small logs get one of a few shapes, and so share compiled code.
+            width = 8 * -(-width // 8)
+
+        event, arrival, weight = np.zeros((3, len(merged), blocks * width * duration), np.int32)
+        arrival[:] = UNKNOWN
+        for index, ((episodes, counts), places) in enumerate(zip(merged, starts, strict=True)):
+            lengths = all_lengths[episodes]
+            offsets = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+            targets = np.repeat(places, lengths) + offsets
+            steps = self._steps[np.repeat(self._bounds[episodes], lengths) + offsets]
+            event[index, targets], arrival[index, targets] = steps.T
+            weight[index, targets] = np.repeat(counts, lengths)
+
+        def by_time(array: np.ndarray) -> np.ndarray:
+            # Lanes are dealt to the blocks in turn, so that each block resembles the whole log.
+            return array.reshape(len(merged), width, blocks, duration).transpose(0, 2, 3, 1)
+
+        events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
+        return Lanes(events, by_time(event), by_time(arrival), by_time(weight).astype(np.float32))
+
+
+def _next_fit(lengths: np.ndarray, duration: int) -> np.ndarray:
+    """Where each episode starts, counting through the lanes. Less than half of the space is left empty."""
+    starts, used = np.zeros(len(lengths), np.int64), 0
+    for episode in np.argsort(-lengths, kind="stable").tolist():
+        length, room = int(lengths[episode]), duration - used % duration
+        starts[episode] = used + (room if length > room else 0)
+        used = int(starts[episode]) + length
+    return starts

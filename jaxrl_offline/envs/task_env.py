@@ -1,0 +1,58 @@
+"""Tasks as Gymnasium environments. Importing this module registers the built-in ones."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from jaxrl_offline.envs.task import Task
+from jaxrl_offline.envs.tasks import TASKS
+
+ENV_IDS = {name: f"jaxrl_offline/{name.title().replace('-', '')}-v0" for name in TASKS}
+
+
+class TaskEnv(gym.Env):
+    """`info["state"]` is the hidden state, and a reset's `info["reward"]` is what the first state emits."""
+
+    def __init__(self, task: Task | str) -> None:
+        self.task = TASKS[task] if isinstance(task, str) else task
+        self.observation_space = gym.spaces.Discrete(self.task.observation.shape[1])
+        self.action_space = gym.spaces.Discrete(self.task.transition.shape[1])
+        self.state = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        observation, reward = self._arrive(self.task.start)
+        return observation, {"state": self.state, "reward": reward}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        if not self.action_space.contains(action):
+            raise gym.error.InvalidAction(f"{action!r} is not an action of {self.action_space}.")
+        observation, reward = self._arrive(self.task.transition[self.state, action])
+        return observation, reward, bool(self.task.terminal[self.state]), False, {"state": self.state}
+
+    def _arrive(self, probabilities: np.ndarray) -> tuple[int, float]:
+        self.state = self._draw(probabilities)
+        return self._draw(self.task.observation[self.state]), float(self.task.reward[self.state])
+
+    def _draw(self, probabilities: np.ndarray) -> int:
+        return int(self.np_random.choice(len(probabilities), p=probabilities))
+
+
+class Expert:
+    """A policy function that looks past its observation, at the environment's state."""
+
+    def __init__(self, env: TaskEnv, name: str) -> None:
+        self._env, self._table = env, env.task.expert(name)
+
+    def __call__(self, observation: int) -> np.ndarray:
+        return self._table[self._env.state]
+
+
+def first_reward(env: gym.Env, reset_info: dict[str, Any]) -> float:
+    """NaN for other environments, whose `info` may use the key for anything."""
+    return reset_info["reward"] if isinstance(env.unwrapped, TaskEnv) else np.nan
+
+
+for _name, _id in ENV_IDS.items():
+    gym.register(_id, f"{__name__}:TaskEnv", max_episode_steps=TASKS[_name].time_limit, kwargs={"task": _name})

@@ -1,0 +1,76 @@
+"""Take a policy that holds a belief through the episodes of a table."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from jaxrl_offline.causal.agent import BeliefPolicy
+from jaxrl_offline.causal.coding import distinct_rows
+from jaxrl_offline.causal.dynamics import Situation
+from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.sequences import EMPTY_CELL
+from jaxrl_offline.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def beliefs(policy: BeliefPolicy, data: Any, **options: Any) -> np.ndarray:
+    """The belief at each row of a table, given its episode's rows up to there. `options` are `load_dataset`'s."""
+    if not isinstance(policy, BeliefPolicy):
+        raise InputError("beliefs needs a causal run's policy, as in restore(RUN).policy(trial).")
+    return _at_each_row(policy, data, DataOptions.parse(options), _belief)[1]
+
+
+def recommendations(policy: BeliefPolicy, data: Any, options: DataOptions) -> tuple[np.ndarray, ...]:
+    """For each row: its observation, the action, the probabilities, and each action's expected reward."""
+    observations, results = _at_each_row(policy, data, options, _recommendation)
+    return observations, *results
+
+
+def _belief(policy: BeliefPolicy, memory: Situation) -> Any:
+    return memory.belief
+
+
+def _recommendation(policy: BeliefPolicy, memory: Situation) -> Any:
+    probabilities = policy.probabilities_given(memory)
+    return policy.model.actions[probabilities.argmax()], probabilities, policy.model.expected_rewards(memory.belief)
+
+
+def _at_each_row(policy: BeliefPolicy, data: Any, options: DataOptions, answer: Callable) -> tuple[np.ndarray, Any]:
+    from jaxrl_offline.data.tables.histories import read_histories
+
+    scaling = jax.device_get(policy.scaling)
+    histories, order = read_histories(data, scaling, options, needs_episodes=policy.plan.outlook.horizon != 1)
+    width = policy.model.tables.start.size if answer is _belief else 2 * scaling.action_space.size
+    check_fits_memory(4 * len(order) * width, "The results take")
+
+    alphabet = jax.device_get(policy.model.alphabet)
+    _, ranks = distinct_rows(np.vstack([alphabet.observations, np.nan_to_num(histories.observations, nan=EMPTY_CELL)]))
+    rewards = histories.rewards.astype(np.float32)
+    unseen = {
+        "an observation": ~np.isin(ranks[alphabet.sizes[0] :], ranks[: alphabet.sizes[0]]),
+        "a preceding reward": ~np.isin(rewards, alphabet.rewards) & ~np.isnan(rewards),
+    }
+    for what, rows in unseen.items():
+        if rows.any():
+            message = "%s row(s) have %s never seen in training, which counts as unknown (first: row %d, from 0)."
+            logger.warning(message, f"{rows.sum():,}", what, order[rows].min())
+    results = jax.device_get(_follow(policy, histories, answer))
+    return jax.tree.map(lambda array: array[np.argsort(order)], (histories.observations, results))
+
+
+@partial(jax.jit, static_argnames="answer")
+def _follow(policy: BeliefPolicy, histories: Any, answer: Callable) -> Any:
+    def step(memory: Situation, row: Any) -> tuple[Situation, Any]:
+        fresh = policy.observe_first_reward(policy.start(row.observations), row.rewards)
+        onward = policy.observe(memory, row.actions, row.rewards, row.observations, row.privileged)
+        memory = optax.tree.where(row.firsts, fresh, onward)
+        return memory, answer(policy, memory)
+
+    return jax.lax.scan(step, policy.start(histories.observations[0]), histories)[1]

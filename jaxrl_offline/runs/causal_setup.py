@@ -1,0 +1,136 @@
+"""Get the causal learner ready for a log: check it, code it, and settle the settings that were left to it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxrl_offline.causal.coding import CodedLog
+from jaxrl_offline.causal.outlook import Outlook
+from jaxrl_offline.causal.packing import Packer
+from jaxrl_offline.causal.sizing import choose_states, fewest_states
+from jaxrl_offline.causal.tables import Tables
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import check_first_states, deadline, time_limit
+from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.sequences import UNKNOWN, Sequences
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners.causal import Causal, CausalState
+from jaxrl_offline.runs.chunk import Progress
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.loop import fit
+
+logger = logging.getLogger(__name__)
+
+SIZING_RESTARTS = 4
+
+
+@dataclass(frozen=True)
+class CausalSetup:
+    """A log here is a set of the buffer's episodes, by number."""
+
+    learner: Causal
+    buffer: ReplayBuffer
+    coded: CodedLog
+    packer: Packer
+
+    @classmethod
+    def of(cls, learner: Causal, buffer: ReplayBuffer, env_time_limit: int | None = None) -> Self:
+        horizon = None if learner.horizon == "inf" else learner.horizon or _evident_horizon(buffer, env_time_limit)
+        coded = CodedLog.of(buffer, horizon)
+        check_first_states(buffer)
+        lookahead = learner.lookahead
+        if lookahead is None and horizon is None and buffer.terminated[buffer.last_rows].all():
+            # Far beyond the longest episode, the model has nothing to go on.
+            lookahead = min(max(20, 4 * int(buffer.episode_lengths.max())), Outlook.of(None, learner.gamma).lookahead)
+        outlook = Outlook.of(horizon, learner.gamma, lookahead)
+        learner = learner.replace(horizon=horizon or "inf", lookahead=outlook.lookahead)
+        return cls(learner, buffer, coded, Packer(coded, privileged=learner.estimator == "augmented"))
+
+    def prepared(self, seeds: int, stored_states: int | None, progress: bool) -> tuple[Causal, ReplayBuffer]:
+        """The learner with every setting settled, and the buffer with the sequences that all its trials share."""
+        everything = [np.arange(self.buffer.episodes)]
+        self.check_identified(everything)
+        states = self.learner.latent_states or stored_states or self.chosen_states(everything, progress)[0]
+        sequences = jax.tree.map(lambda array: array[0], self.sequences(everything))
+        self.check_memory(states, seeds, sequences)
+        logger.info("Using %d latent states, and planning for the horizon %s.", states, self.learner.horizon)
+        return self.learner.replace(latent_states=states), self.buffer.replace(sequences=sequences)
+
+    def check_identified(self, logs: Sequence[np.ndarray]) -> None:
+        coded, labels = self.coded, self.buffer.action_space.describe()["labels"]
+        if self.learner.estimator == "naive":
+            if coded.offline.any():
+                logger.warning("The naive estimator takes offline episodes at face value, confounded or not.")
+            return
+        tried = np.zeros((self.buffer.episodes, len(labels) + 1), bool)  # The last column takes `UNKNOWN`.
+        tried[np.repeat(np.arange(len(tried)), np.diff(coded.bounds)), coded.actions] = True
+        tried_online = np.array([tried[episodes[~coded.offline[episodes]], :-1].any(axis=0) for episodes in logs])
+        if not tried_online.any(axis=1).all():
+            raise InputError(
+                f"{self.buffer.name} has only offline episodes, from which the effect of an action is not identified. "
+                "Add online episodes. Until then, the command confounding gives the bounds that this log supports."
+            )
+        if untried := [labels[at] for at in np.flatnonzero(~tried_online.all(axis=0))]:
+            message = "No online episode tries the action(s) %s, so what the model says of them is not identified."
+            logger.warning(message, listed(untried))
+
+    def sequences(self, logs: Sequence[np.ndarray]) -> Sequences:
+        """Stacked, one for each log."""
+        coded, used = self.coded, [self._used(episodes) for episodes in logs]
+        first_rewards = coded.rewards[coded.bounds[:-1]] != UNKNOWN
+        return Sequences(
+            alphabet=jax.tree.map(lambda array: np.stack([array] * len(logs)), coded.alphabet),
+            has_first_rewards=np.array([first_rewards[episodes].any() for episodes in used]),
+            lanes=self.packer.pack_each(used),
+            online_lanes=self.packer.pack_each([episodes[~coded.offline[episodes]] for episodes in used]),
+        )
+
+    def chosen_states(self, logs: Sequence[np.ndarray], progress: bool) -> list[int]:
+        used = [self._used(episodes) for episodes in logs]
+        return choose_states(self.packer, used, fewest_states(self.coded.alphabet), partial(self._mixtures, progress))
+
+    def check_memory(self, states: int, trials: int, sequences: Sequences) -> None:
+        assert sequences.lanes
+        tables = 8 * trials * self.buffer.action_space.size * states**2
+        messages = (self.buffer.action_space.size + 8) * np.prod(sequences.lanes.event.shape[-2:]) * states
+        size = 4 * self.learner.restarts * (tables + min(trials, jax.local_device_count()) * int(messages))
+        check_fits_memory(
+            size, f"{trials} trial(s) of {self.learner.restarts} restarts with {states} states would take"
+        )
+
+    def fit_each(self, learner: Causal, inputs: Sequences, steps: int | None, progress: bool, finish: bool) -> Progress:
+        """One trial for each of the stacked `inputs`."""
+        assert learner.latent_states
+        trials = len(inputs.has_first_rewards)
+        self.check_memory(learner.latent_states, trials, inputs)
+        # The inputs hold all that is read, and the rows' shapes would only compile anew.
+        rows = ("observations", "actions", "rewards", "next_observations", "terminated", "has_target", "episode_bounds")
+        buffer, settings = self.buffer.replace(**dict.fromkeys(rows)), RunSettings(trials, steps=steps)
+        return fit(learner, buffer, settings, inputs=inputs, show_progress=progress, finish=finish).progress
+
+    def _used(self, episodes: np.ndarray) -> np.ndarray:
+        return episodes[~self.coded.offline[episodes]] if self.learner.estimator == "no_obs" else episodes
+
+    def _mixtures(self, progress: bool, states: int, logs: list[np.ndarray]) -> Tables:
+        restarts = min(self.learner.restarts, SIZING_RESTARTS)
+        # With the shortest lookahead, as nothing is planned.
+        learner = self.learner.replace(latent_states=states, restarts=restarts, method="em", lookahead=1)
+        inputs = self.sequences(logs)
+        return _mixtures(learner, self.fit_each(learner, inputs, None, progress, finish=False).state, inputs)
+
+
+@jax.jit
+def _mixtures(learner: Causal, states: CausalState, inputs: Sequences) -> Tables:
+    return jax.vmap(lambda state, own: learner.mixture(state, None, own).tables)(states, inputs)  # type: ignore[arg-type]
+
+
+def _evident_horizon(buffer: ReplayBuffer, env_time_limit: int | None) -> int | None:
+    lengths = buffer.episode_lengths
+    same_length = int(lengths[0]) if lengths.min() == lengths.max() else None
+    return time_limit(buffer) or env_time_limit or deadline(buffer) or same_length

@@ -1,0 +1,208 @@
+"""The causal learner on logs whose truth is known, and its policy on users' tables."""
+
+import logging
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import jaxrl_offline as jo
+from jaxrl_offline.causal.coding import CodedLog
+from jaxrl_offline.causal.packing import Packer
+from jaxrl_offline.causal.sizing import choose_states, fewest_states
+from jaxrl_offline.causal.tables import Tables
+from jaxrl_offline.runs.causal_setup import CausalSetup
+from tests.logs import TINY, assert_identical, one_step_log, random_log, symbolic_log
+
+DOOR, TIGER = jo.TASKS["door"], jo.TASKS["tiger-10"]
+
+
+def test_augmented_finds_the_doors_true_odds_however_much_offline_data_misleads():
+    logs = [[DOOR.sample(20_000, expert), DOOR.sample(400, seed=1)] for expert in ("perfect_good", "strong_bad_bias")]
+    for policy in jo.train_on_each(jo.Causal(latent_states=8), logs):
+        memory = policy.start(0)
+        np.testing.assert_allclose(policy.model.expected_rewards(memory.belief), [0.6, 0.4], atol=0.07)
+        assert policy.decide(memory, jax.random.key(0)) == 0
+
+
+def test_what_each_estimator_is_shown():
+    offline, online = TIGER.sample(40, "noisy_good"), TIGER.sample(30, seed=1)
+
+    def shown(estimator, *parts):
+        _, buffer = CausalSetup.of(
+            TINY["causal"].replace(estimator=estimator, horizon=10), jo.load_dataset(parts)
+        ).prepared(1, None, False)
+        return buffer.sequences
+
+    # The estimator decides nothing else, so equal sequences are equal fits.
+    assert_identical(shown("augmented", online), shown("no_obs", online))
+    assert_identical(
+        shown("naive", offline, online).lanes,
+        shown("augmented", offline.replace(offline=~offline.offline), online).lanes,
+    )
+    assert shown("no_obs", offline, online).lanes.weight.sum() == online.steps + online.episodes
+
+
+def test_without_offline_episodes_augmented_equals_no_obs():
+    log = symbolic_log()
+    log = log.replace(offline=np.zeros(10, bool))
+    fits = [jo.train(TINY["causal"].replace(estimator=name), log, steps=25) for name in ("augmented", "no_obs")]
+    assert_identical(*(run.progress for run in fits))
+
+
+def test_the_size_starts_with_room_for_a_confounder_and_grows_only_on_a_clear_gain():
+    coded = CodedLog.of(TIGER.sample(2000))
+    assert fewest_states(coded.alphabet) == 8
+    assert fewest_states(CodedLog.of(jo.TASKS["hidden-treasures"].sample(50)).alphabet) == 24
+
+    def fit(states, logs):
+        """Hearing that is nearer the true 0.85 with each size up to 32, and all but the same from there."""
+        tried.append(states)
+        heard = {8: 0.5, 16: 0.6, 32: 0.84, 64: 0.841}[states]
+        tables = (
+            replace(TIGER, observation=np.repeat([[heard, 1 - heard], [1 - heard, heard]], 3, axis=0)).model().tables
+        )
+        return Tables(*(np.stack([table] * len(logs)) for table in vars(tables).values()))
+
+    tried = []
+    assert choose_states(Packer(coded, True), [np.arange(2000), np.arange(10)], 8, fit) == [32, 8]
+    assert tried == [8, 16, 32, 64]
+
+
+def tiger_table(log, first_id=0):
+    """As a user would hold it: words, no first reward and no final observation."""
+    return pa.table(
+        {
+            "episode": first_id + np.repeat(np.arange(log.episodes), log.episode_lengths),
+            "step": np.arange(log.steps) - np.repeat(log.first_rows, log.episode_lengths),
+            "obs": np.array(["roar left", "roar right"])[log.observations[:, 0].astype(int)],
+            "action": np.array(["listen", "left", "right"])[log.actions],
+            "reward": log.rewards,
+            "terminated": log.terminated,
+            "regime": np.where(np.repeat(log.offline, log.episode_lengths), "offline", "online"),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def tiger_run(tmp_path_factory):
+    table = pa.concat_tables(
+        [tiger_table(TIGER.sample(1500, "perfect_good")), tiger_table(TIGER.sample(20_000, seed=1), 1500)]
+    )
+    out = tmp_path_factory.mktemp("causal") / "run"
+    jo.train(jo.Causal(latent_states=8), table, out=out)
+    return jo.restore(out)
+
+
+HISTORY = {
+    "episode": ["b", "a", "a", "a", "b", "a"],
+    "step": [1, 3, 0, 1, 0, 2],
+    "obs": ["roar right", "roar left", "roar left", "roar left", "roar left", "roar left"],
+    "action": [None, None, "listen", "listen", "listen", "listen"],
+    "reward": [None, None, -1, -1, -1, -1],
+}
+same_worker = pytest.mark.xdist_group("tiger")
+
+
+@same_worker
+def test_predict_follows_each_episodes_history(tiger_run):
+    assert (tiger_run.learner.horizon, tiger_run.policy().model.knows_first_reward) == ("inf", False)
+    predicted = jo.predict(tiger_run, HISTORY).to_pydict()
+    assert [predicted["action"][row] for row in (0, 1, 2, 4)] == ["listen", "right", "listen", "listen"]
+    leads = np.array([0, 4, 1, 2, 1, 3])
+    left = 1 / (1 + (0.15 / 0.85) ** leads)
+    np.testing.assert_allclose(predicted["expected_reward_right"], -100 + 110 * left, atol=6)
+    np.testing.assert_allclose(predicted["expected_reward_listen"], -1, atol=0.5)
+
+    policy = tiger_run.policy()
+    by_hand = policy.observe(policy.start(0), action=1, reward=-1, observation=1)
+    np.testing.assert_allclose(jo.beliefs(policy, HISTORY)[0], by_hand.belief, atol=1e-6)
+
+
+@same_worker
+def test_what_training_never_saw_is_unknown_and_reported(tiger_run, caplog):
+    strange = HISTORY | {"obs": ["purr", *HISTORY["obs"][1:]], "reward": [None, None, 7, -1, -1, -1]}
+    with caplog.at_level(logging.WARNING):
+        predicted = jo.predict(tiger_run, strange)["expected_reward_right"].to_numpy()
+    assert "an observation never seen" in caplog.text and "a preceding reward never seen" in caplog.text
+    assert np.isfinite(predicted).all() and predicted[0] == pytest.approx(predicted[4], abs=5)
+
+
+@same_worker
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"episode": None}, "no episode column"),
+        ({"reward": None}, 'no column for "reward"'),
+        ({"action": [None, None, "listen", "run", "listen", "listen"]}, 'row 3.*"run"'),
+        ({"reward": [None, None, None, -1, -1, -1]}, "row 2.*last row"),
+        ({"step": [1, 3, 0, 1, 0, 1]}, "repeats step"),
+    ],
+)
+def test_a_broken_history_is_refused(tiger_run, change, message):
+    with pytest.raises(jo.InputError, match=message):
+        jo.predict(tiger_run, {name: cells for name, cells in (HISTORY | change).items() if cells})
+
+
+@same_worker
+def test_one_observation_is_not_enough_for_act_or_fqe(tiger_run):
+    for attempt in (lambda: tiger_run.policy().act(0, jax.random.key(0)), lambda: jo.evaluate(tiger_run, random_log())):
+        with pytest.raises(jo.InputError, match="holds a belief"):
+            attempt()
+
+
+def test_a_privileged_agents_past_actions_are_evidence():
+    peeking = replace(
+        TIGER, experts={"peeks": [[1, 0, 0]] * 3 + [[0, 1, 0]] * 3}
+    )  # It listens only if the tiger is left.
+    policy = jo.plan(TIGER.model(), 10).replace(model=peeking.model("peeks"))
+    history = {"episode": [0, 0, 1, 1], "step": [0, 1] * 2, "obs": [0, 1] * 2, "action": [0] * 4, "reward": [-1] * 4}
+    beliefs = jo.beliefs(policy, history | {"regime": ["offline"] * 2 + ["online"] * 2})
+    np.testing.assert_allclose(beliefs[[1, 3], 0, 0], [1, 0.5], atol=1e-6)
+
+
+def test_rollouts_pass_on_the_first_reward():
+    # Only the first reward tells which action pays.
+    transition = np.eye(4)[[[3, 2], [2, 3], [2, 2], [3, 3]]]
+    task = jo.Task([0.5, 0.5, 0, 0], transition, np.ones((4, 1)), [5, 6, 0, 1], time_limit=1)
+    task.register("Hint-v0")
+    policy = jo.plan(task.model(), 1)
+    assert jo.rollout(policy, "Hint-v0").mean_return.mean == 1
+    assert jo.collect("Hint-v0", policy, episodes=20).rewards.min() == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"regimes": None}, "which episodes are offline"),
+        ({"regimes": [0, 1] * 150}, 'A regime is "offline" or "online"'),
+        ({"regimes": ["online"] * 7}, "has 7 values"),
+        ({"observations": np.linspace(0, 1, 300)}, "needs categorical observations"),
+        ({"observations": np.arange(300)}, "300 different observations"),
+        ({"rewards": np.linspace(0, 1, 300)}, "300 different rewards"),
+        ({"actions": np.linspace(0, 1, 300)}, "continuous actions"),
+        ({"regimes": "offline"}, "not identified"),
+    ],
+)
+def test_a_log_that_the_model_cannot_use_is_refused(change, message):
+    arrays = {
+        "observations": np.zeros(300),
+        "actions": np.arange(300) % 2,
+        "rewards": np.ones(300),
+        "regimes": "online",
+    }
+    with pytest.raises(jo.InputError, match=message):
+        jo.train(jo.Causal(), one_step_log(**arrays | change))
+
+
+def test_a_run_does_not_resume_with_other_regimes(tmp_path):
+    log = symbolic_log()
+    jo.train(TINY["causal"], log, seeds=3, steps=12, log_every=4, out=tmp_path / "run")
+    with pytest.raises(jo.InputError, match="other data"):
+        jo.train(TINY["causal"], log.replace(offline=~log.offline), seeds=3, out=tmp_path / "run")
+    resumed = jo.train(
+        TINY["causal"].replace(latent_states=None), log, seeds=3, steps=16, log_every=4, out=tmp_path / "run"
+    )
+    assert (resumed.learner.latent_states, resumed.step) == (2, 16)
