@@ -65,7 +65,10 @@ def uniform_logs(task: jo.Task, study: Study, seeds: range) -> dict[tuple, list]
 
 
 def curves(task: jo.Task, study: Study, seeds: range, estimator: str) -> list[dict]:
-    return fit_and_score(task, study, estimator, uniform_logs(task, study, seeds))[1]
+    # Logs that are fitted together are padded to the largest. Only small ones gain more from compiling once.
+    batches = [study.online] if task.time_limit * max(study.online) <= 4000 else [(count,) for count in study.online]
+    logs = (uniform_logs(task, replace(study, online=counts), seeds) for counts in batches)
+    return [row for batch in logs for row in fit_and_score(task, study, estimator, batch)[1]]
 
 
 def loop(task: jo.Task, study: Study, seeds: range, estimator: str) -> list[dict]:

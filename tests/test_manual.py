@@ -12,6 +12,7 @@ from tests.commands import command, json_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOOR_PAGES = [ROOT / "docs" / "confounding.md", ROOT / "docs" / "causal.md"]  # The second uses the first's run.
 
 # One worker runs them all, so that the demo runs once.
 pytestmark = pytest.mark.xdist_group("manual")
@@ -44,12 +45,25 @@ def test_the_demo_improves_on_its_log_and_fqe_agrees_with_the_simulator(demo):
         assert estimated["estimates"]["fqe"]["value"] == pytest.approx(simulated["mean_discounted_return"], rel=0.1)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(examples(page)) and page not in DOOR_PAGES], ids=lambda page: page.name
+)
 def test_examples(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo[0] / "runs", tmp_path / "runs")
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(jo.LEARNERS, "cloning", jo.BCQ)  # So that the example's entry is removed afterwards.
+    run_examples(page)
+
+
+def test_the_door_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for page in DOOR_PAGES:
+        run_examples(page)
+    assert jo.restore("runs/door").record.learner["latent_states"] == 8
+
+
+def run_examples(page):
     for example in examples(page):
         if isinstance(example, list):
             result = command(*example)
