@@ -7,6 +7,8 @@ from hypothesis import settings
 
 # Before JAX loads, and inherited by subprocesses: every test also exercises sharding.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+# Most tests spend their time compiling, and this shortens that.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 
 # Workers and subprocesses compile many of the same programs. They share them for one test run.
 if "PYTEST_XDIST_WORKER" not in os.environ:

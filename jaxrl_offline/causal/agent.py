@@ -44,6 +44,7 @@ class BeliefPolicy(DiscretePolicy):
         return self.model.scaling
 
     def start(self, observation: ArrayLike) -> Situation:
+        observation = self.model.coded(observation)
         return Situation(self.model.start(observation), jnp.int32(0), self.model.allowed(observation))
 
     def observe_first_reward(self, memory: Situation, reward: ArrayLike) -> Situation:
@@ -52,6 +53,7 @@ class BeliefPolicy(DiscretePolicy):
     def observe(
         self, memory: Situation, action: ArrayLike, reward: ArrayLike, observation: ArrayLike, privileged: Any = False
     ) -> Situation:
+        observation = self.model.coded(observation)
         belief = self.model.update(memory.belief, action, reward, observation, privileged)
         return Situation(belief, memory.time + 1, self.model.allowed(observation))
 
@@ -61,6 +63,9 @@ class BeliefPolicy(DiscretePolicy):
     def decide(self, memory: Situation, key: PRNGKeyArray) -> Array:
         """Plans are deterministic, so the key is not used."""
         return self.model.actions[self.probabilities_given(memory).argmax()]
+
+    def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
+        return self.probabilities(observation)
 
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         raise InputError(

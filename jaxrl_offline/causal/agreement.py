@@ -80,6 +80,12 @@ def p_value(parts: list[Comparison], rng: np.random.Generator) -> float | None:
     return (exceeding + 1) / (drawn + 1)
 
 
+def start_p_value(log: CodedLog, episodes: np.ndarray, rng: np.random.Generator) -> float | None:
+    """Of the regimes having the same first observations."""
+    starts = log.bounds[episodes]
+    return p_value([Comparison(starts, 0 * starts, log.observations[starts], ~log.offline[episodes]).mixed()], rng)
+
+
 class _Counts:
     """Cells are outcomes, group after group."""
 

@@ -31,6 +31,7 @@ class CodedLog:
     bounds: np.ndarray
     offline: np.ndarray
     """By episode."""
+    action_count: int
 
     @classmethod
     def of(cls, buffer: ReplayBuffer, horizon: int | None = None) -> Self:
@@ -60,6 +61,7 @@ class CodedLog:
             actions=np.insert(np.searchsorted(buffer.action_space.labels, buffer.actions), after_last_rows, UNKNOWN),
             bounds=bounds,
             offline=np.asarray(buffer.offline),
+            action_count=buffer.action_space.size,
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxrl_offline.causal.agreement import Comparison, comparisons, p_value
+from jaxrl_offline.causal.agreement import comparisons, p_value, start_p_value
 from jaxrl_offline.causal.bounds import path_bounds
 from jaxrl_offline.causal.coding import CodedLog
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -74,12 +74,11 @@ def confounding(data: ReplayBuffer | Data, *, level: float = 0.05, steps: int = 
     if buffer.groups is not None:
         episodes = rng.permutation(episodes)
         episodes = np.sort(episodes[np.unique(buffer.groups[episodes], return_index=True)[1]])
-    online = ~log.offline[episodes]
     counts = (int(log.offline.sum()), int((~log.offline).sum()), settings.level, buffer.episodes - len(episodes))
     if log.offline.all():
         return Confounding("not_identified", *counts, bounds=_bounds(buffer, log, episodes, settings.steps))
 
-    by_step, starts = list(comparisons(log, episodes)), log.bounds[episodes]
+    by_step = list(comparisons(log, episodes))
     found = p_value([part for parts in by_step for part in parts], rng)
     return Confounding(
         "untestable" if found is None else "confounded" if found <= settings.level else "no_evidence",
@@ -87,9 +86,7 @@ def confounding(data: ReplayBuffer | Data, *, level: float = 0.05, steps: int = 
         p_value=found,
         compared_online_steps=int(sum(by_reward.online.sum() for by_reward, _ in by_step)),
         online_steps=int(buffer.episode_lengths[~log.offline].sum()),
-        start_p_value=p_value(
-            [Comparison(starts, np.zeros_like(starts), log.observations[starts], online).mixed()], rng
-        ),
+        start_p_value=start_p_value(log, episodes, rng),
     )
 
 

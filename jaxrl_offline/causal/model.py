@@ -4,14 +4,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_offline.causal.tables import TINY, Tables
+from jaxrl_offline.data.kinds import is_table
+from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
+from jaxrl_offline.errors import InputError
 
 Belief = Float[Array, "members states"]
 
@@ -29,6 +33,8 @@ class CausalModel(struct.PyTreeNode):
     scaling: Scaling
     knows_first_reward: HostOrDevice
     """If the log had no first rewards, what the first state emits is not learned, and is ignored."""
+    tried: HostOrDevice
+    """By observation and action, whether online episodes hold the pair. Without that, its effect is not identified."""
 
     @property
     def observations(self) -> Float[Array, "observations width"]:
@@ -50,7 +56,7 @@ class CausalModel(struct.PyTreeNode):
 
     def start(self, observation: ArrayLike, reward: ArrayLike = jnp.nan) -> Belief:
         """The belief at an episode's first observation."""
-        belief = self.given(self.tables.start, self.alphabet.observation_symbol(observation), ending=0)
+        belief = self.given(self.tables.start, self.alphabet.observation_symbol(self.coded(observation)), ending=0)
         return self.after_first_reward(belief, reward)
 
     def after_first_reward(self, belief: Belief, reward: ArrayLike) -> Belief:
@@ -67,7 +73,7 @@ class CausalModel(struct.PyTreeNode):
         privileged: ArrayLike = False,
     ) -> Belief:
         """The belief after a step that did not end the episode. A `privileged` agent's action is itself evidence."""
-        symbol = self.action_symbol(action)
+        symbol, observation = self.action_symbol(self._coded_action(action)), self.coded(observation)
         belief = self.moved(self.given(belief, expert=jnp.where(privileged, symbol, UNKNOWN)), symbol)
         return self.given(belief, self.alphabet.observation_symbol(observation), self.alphabet.reward_symbol(reward), 0)
 
@@ -85,6 +91,31 @@ class CausalModel(struct.PyTreeNode):
     @property
     def state_rewards(self) -> Float[Array, "members states"]:
         return (self.tables.reward * self.rewards).sum(axis=-1)
+
+    def identified(self, observation: ArrayLike) -> Bool[Array, " actions"]:
+        """Which actions online episodes tried at this observation, or at any if it is unknown."""
+        symbol, tried = self.alphabet.observation_symbol(self.coded(observation)), jnp.asarray(self.tried)
+        return jnp.where(symbol == UNKNOWN, tried.any(axis=0), tried[symbol])
+
+    def coded(self, observation: Any) -> ArrayLike:
+        """An observation as arrays hold it. One with text comes as a dictionary of its cells."""
+        if is_table(observation):
+            from jaxrl_offline.data.tables.new_rows import observations_of
+
+            return observations_of(observation, self.scaling)
+        if any(isinstance(cell, str) for cell in jax.tree.leaves(observation)):
+            raise InputError("An observation with text needs its column names: pass a dictionary.")
+        return observation
+
+    def _coded_action(self, action: Any) -> ArrayLike:
+        labels = self.scaling.action_space.labels  # type: ignore[union-attr]
+        if isinstance(action, jax.core.Tracer) or isinstance(labels, jax.core.Tracer):
+            return action
+        if isinstance(action, str) and action in self.action_labels:
+            return self.action_labels.index(action)
+        if isinstance(action, str) or not (np.asarray(labels) == np.asarray(action, labels.dtype)).any():
+            raise InputError(f"{quoted(action)} is none of the model's actions: {listed(self.action_labels)}.")
+        return action
 
     def allowed(self, observations: ArrayLike) -> Bool[Array, "*batch actions"]:
         rows = jnp.atleast_1d(jnp.asarray(observations))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from jaxrl_offline.causal.coding import CodedLog, distinct_rows
@@ -13,9 +12,9 @@ BLOCK_POSITIONS = 8192
 
 
 class Packer:
-    def __init__(self, log: CodedLog, privileged: bool) -> None:
-        """With `privileged`, the actions of offline episodes are evidence about the latent state."""
-        evidence = np.where(np.repeat(log.offline & privileged, np.diff(log.bounds)), log.actions, UNKNOWN)
+    def __init__(self, log: CodedLog) -> None:
+        # The actions of offline episodes are evidence about the latent state.
+        evidence = np.where(np.repeat(log.offline, np.diff(log.bounds)), log.actions, UNKNOWN)
         rows = np.stack([log.observations, log.rewards, log.endings, evidence], axis=1)
         # The first event tells nothing, and fills the padding.
         events, event = distinct_rows(np.vstack([np.full((1, 4), UNKNOWN), rows]))
@@ -23,13 +22,10 @@ class Packer:
         self._steps = np.stack([event[1:], np.roll(log.actions, 1)], axis=1).astype(np.int32)
 
         first_like: dict[bytes, int] = {}
-        spans = enumerate(zip(log.bounds[:-1].tolist(), log.bounds[1:].tolist(), strict=True))
+        ranges = enumerate(zip(log.bounds[:-1].tolist(), log.bounds[1:].tolist(), strict=True))
         self._twins = np.array(
-            [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in spans]
+            [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in ranges]
         )
-
-    def pack(self, episodes: np.ndarray) -> Lanes:
-        return jax.tree.map(lambda array: array[0], self.pack_each([episodes]))
 
     def pack_each(self, episode_sets: Sequence[np.ndarray]) -> Lanes:
         """Lanes of one shape for each set of episode numbers, stacked."""
@@ -47,9 +43,7 @@ class Packer:
         arrival[:] = UNKNOWN
         for index, ((episodes, counts), places) in enumerate(zip(merged, starts, strict=True)):
             lengths = all_lengths[episodes]
-            offsets = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-            targets = np.repeat(places, lengths) + offsets
-            steps = self._steps[np.repeat(self._bounds[episodes], lengths) + offsets]
+            targets, steps = spans(places, lengths), self._steps[spans(self._bounds[episodes], lengths)]
             event[index, targets], arrival[index, targets] = steps.T
             weight[index, targets] = np.repeat(counts, lengths)
 
@@ -59,6 +53,11 @@ class Packer:
 
         events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
         return Lanes(events, by_time(event), by_time(arrival), by_time(weight).astype(np.float32))
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The numbers of each range, one range after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
 
 
 def _next_fit(lengths: np.ndarray, duration: int) -> np.ndarray:

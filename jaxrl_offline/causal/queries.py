@@ -120,7 +120,7 @@ def js_divergence(
         # The entropy of the guess at which model drew the episode. It varies far less than the log-ratio.
         share = np.exp(ours - np.logaddexp(ours, theirs)).clip(1e-15, 1 - 1e-15)
         total += math.log(2) + np.mean(share * np.log(share) + (1 - share) * np.log1p(-share))
-    return float(total / 2)
+    return max(0.0, float(total / 2))
 
 
 def _episodes(

@@ -9,6 +9,9 @@ from jaxrl_offline.data.names import folded, loosely
 
 Labels = tuple[str, ...] | tuple[int | float, ...]
 
+HISTORY_ROLES = ("episode", "step", "action", "reward", "regime", "first_reward")
+"""What a policy with a belief reads besides observations."""
+
 
 def are_text(labels: Labels | None) -> bool:
     return bool(labels) and isinstance(labels[0], str)  # type: ignore[index]
@@ -53,6 +56,10 @@ class Schema:
     """A column for each action label in turn, then those of actions that were never logged."""
     ordered: bool = True
     """Whether the order of the columns means something, and is not merely alphabetical."""
+    history: tuple[tuple[str, str], ...] = ()
+    """In a table with regimes, the column of each of `HISTORY_ROLES` that it has."""
+    first_step: int | None = None
+    """In such a table, the number from which every episode counts its steps, if they all do."""
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -63,11 +63,13 @@ class Lanes(struct.PyTreeNode):
 class Sequences(struct.PyTreeNode):
     alphabet: Alphabet
     has_first_rewards: HostOrDevice
+    tried: HostOrDevice
+    """By observation and action, whether an episode that counts as online holds the pair."""
     lanes: Lanes | None = None
     online_lanes: Lanes | None = None
 
     @classmethod
-    def placeholder(cls, sizes: tuple[int, int, int], width: int) -> Self:
+    def placeholder(cls, sizes: tuple[int, int, int], width: int, actions: int) -> Self:
         """No episodes, but an alphabet of these sizes."""
         arrays = np.zeros((sizes[0], width), np.float32), np.zeros(sizes[1], np.float32), np.zeros(sizes[2], bool)
-        return cls(Alphabet(*arrays), np.False_)
+        return cls(Alphabet(*arrays), np.False_, np.zeros((sizes[0], actions), bool))

@@ -81,6 +81,7 @@ class Task:
             Alphabet(observations, rewards.astype(np.float32), endings),
             Scaling.fit(observations, rewards, Discrete(np.arange(actions, dtype=np.int32))),
             knows_first_reward=np.True_,
+            tried=np.ones((len(observations), actions), bool),
         )
 
     def sample(

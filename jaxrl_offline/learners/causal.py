@@ -87,7 +87,9 @@ class Causal(Learner):
             return EM.starting_at(tables) if self.method == "em" else Gradient.starting_at(tables)
 
         restarts = jax.vmap(restart)(jax.random.split(key, (self.restarts, 2)))
-        model = CausalModel(restarts.tables, sequences.alphabet, buffer.scaling, sequences.has_first_rewards)
+        model = CausalModel(
+            restarts.tables, sequences.alphabet, buffer.scaling, sequences.has_first_rewards, sequences.tried
+        )
         return CausalState(restarts, model, optax.tree.zeros_like(jax.eval_shape(self._plan, model)))
 
     def step(

@@ -19,7 +19,7 @@ _VERDICTS = {
     "untestable": "Cannot tell: no history and action with varied outcomes occurs in both regimes.",
     "not_identified": (
         "Not identified: without online episodes, confounding can be neither shown nor ruled out, and the effect of "
-        "an action has no single estimate. More offline episodes would not narrow the bounds below."
+        "an action has no single estimate. More offline episodes would shrink only the sampling error."
     ),
 }
 

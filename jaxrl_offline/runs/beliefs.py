@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Array
 
 from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.causal.coding import distinct_rows
@@ -28,18 +30,26 @@ def beliefs(policy: BeliefPolicy, data: Any, **options: Any) -> np.ndarray:
 
 
 def recommendations(policy: BeliefPolicy, data: Any, options: DataOptions) -> tuple[np.ndarray, ...]:
-    """For each row: its observation, the action, the probabilities, and each action's expected reward."""
-    observations, results = _at_each_row(policy, data, options, _recommendation)
-    return observations, *results
+    """For each row: its observation, the action, the probabilities, and each action's expected reward, or NaN."""
+    observations, (actions, probabilities, rewards) = _at_each_row(policy, data, options, _recommendation)
+    if (rows := np.flatnonzero((np.isnan(rewards) & np.asarray(policy.model.allowed(observations))).any(axis=1))).size:
+        logger.warning(
+            "On %s row(s), some action was never tried online at that observation (first: row %d, from 0). Its effect "
+            "is not identified, so its expected reward is left empty and the recommendation may be confounded.",
+            f"{rows.size:,}",
+            rows[0],
+        )
+    return observations, actions, probabilities, rewards
 
 
-def _belief(policy: BeliefPolicy, memory: Situation) -> Any:
+def _belief(policy: BeliefPolicy, memory: Situation, observation: Array) -> Any:
     return memory.belief
 
 
-def _recommendation(policy: BeliefPolicy, memory: Situation) -> Any:
+def _recommendation(policy: BeliefPolicy, memory: Situation, observation: Array) -> Any:
     probabilities = policy.probabilities_given(memory)
-    return policy.model.actions[probabilities.argmax()], probabilities, policy.model.expected_rewards(memory.belief)
+    rewards = jnp.where(policy.model.identified(observation), policy.model.expected_rewards(memory.belief), jnp.nan)
+    return policy.model.actions[probabilities.argmax()], probabilities, rewards
 
 
 def _at_each_row(policy: BeliefPolicy, data: Any, options: DataOptions, answer: Callable) -> tuple[np.ndarray, Any]:
@@ -61,6 +71,9 @@ def _at_each_row(policy: BeliefPolicy, data: Any, options: DataOptions, answer: 
         if rows.any():
             message = "%s row(s) have %s never seen in training, which counts as unknown (first: row %d, from 0)."
             logger.warning(message, f"{rows.sum():,}", what, order[rows].min())
+    horizon = policy.plan.outlook.horizon
+    if horizon and np.diff(np.flatnonzero(histories.firsts), append=len(order)).max() > horizon:
+        logger.warning("Some episodes go on past the policy's horizon of %d step(s).", horizon)
     results = jax.device_get(_follow(policy, histories, answer))
     return jax.tree.map(lambda array: array[np.argsort(order)], (histories.observations, results))
 
@@ -71,6 +84,6 @@ def _follow(policy: BeliefPolicy, histories: Any, answer: Callable) -> Any:
         fresh = policy.observe_first_reward(policy.start(row.observations), row.rewards)
         onward = policy.observe(memory, row.actions, row.rewards, row.observations, row.privileged)
         memory = optax.tree.where(row.firsts, fresh, onward)
-        return memory, answer(policy, memory)
+        return memory, answer(policy, memory, row.observations)
 
     return jax.lax.scan(step, policy.start(histories.observations[0]), histories)[1]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl_offline.causal.coding import CodedLog
+from jaxrl_offline.causal.identification import check_has_online, check_overlap, pairs_in
 from jaxrl_offline.causal.outlook import Outlook
 from jaxrl_offline.causal.packing import Packer
 from jaxrl_offline.causal.sizing import choose_states, fewest_states
@@ -17,9 +18,7 @@ from jaxrl_offline.causal.tables import Tables
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_first_states, deadline, time_limit
 from jaxrl_offline.data.limits import check_fits_memory
-from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.sequences import UNKNOWN, Sequences
-from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.causal import Causal, CausalState
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
@@ -44,51 +43,41 @@ class CausalSetup:
         horizon = None if learner.horizon == "inf" else learner.horizon or _evident_horizon(buffer, env_time_limit)
         coded = CodedLog.of(buffer, horizon)
         check_first_states(buffer)
+        if learner.estimator == "naive" and coded.offline.any():
+            logger.warning("The naive estimator takes offline episodes at face value, confounded or not.")
+            coded = replace(coded, offline=np.zeros_like(coded.offline))
         lookahead = learner.lookahead
         if lookahead is None and horizon is None and buffer.terminated[buffer.last_rows].all():
             # Far beyond the longest episode, the model has nothing to go on.
             lookahead = min(max(20, 4 * int(buffer.episode_lengths.max())), Outlook.of(None, learner.gamma).lookahead)
         outlook = Outlook.of(horizon, learner.gamma, lookahead)
         learner = learner.replace(horizon=horizon or "inf", lookahead=outlook.lookahead)
-        return cls(learner, buffer, coded, Packer(coded, privileged=learner.estimator == "augmented"))
+        return cls(learner, buffer, coded, Packer(coded))
 
     def prepared(self, seeds: int, stored_states: int | None, progress: bool) -> tuple[Causal, ReplayBuffer]:
         """The learner with every setting settled, and the buffer with the sequences that all its trials share."""
         everything = [np.arange(self.buffer.episodes)]
-        self.check_identified(everything)
+        check_has_online(self.coded, everything[0], self.buffer.name)
+        check_overlap(self.coded, self.buffer.name, self.buffer.action_space.describe()["labels"])
         states = self.learner.latent_states or stored_states or self.chosen_states(everything, progress)[0]
+        if states < (fewest := fewest_states(self.coded.alphabet)):
+            logger.warning("With fewer than %d latent states, the model may have no room for a confounder.", fewest)
         sequences = jax.tree.map(lambda array: array[0], self.sequences(everything))
         self.check_memory(states, seeds, sequences)
         logger.info("Using %d latent states, and planning for the horizon %s.", states, self.learner.horizon)
         return self.learner.replace(latent_states=states), self.buffer.replace(sequences=sequences)
 
-    def check_identified(self, logs: Sequence[np.ndarray]) -> None:
-        coded, labels = self.coded, self.buffer.action_space.describe()["labels"]
-        if self.learner.estimator == "naive":
-            if coded.offline.any():
-                logger.warning("The naive estimator takes offline episodes at face value, confounded or not.")
-            return
-        tried = np.zeros((self.buffer.episodes, len(labels) + 1), bool)  # The last column takes `UNKNOWN`.
-        tried[np.repeat(np.arange(len(tried)), np.diff(coded.bounds)), coded.actions] = True
-        tried_online = np.array([tried[episodes[~coded.offline[episodes]], :-1].any(axis=0) for episodes in logs])
-        if not tried_online.any(axis=1).all():
-            raise InputError(
-                f"{self.buffer.name} has only offline episodes, from which the effect of an action is not identified. "
-                "Add online episodes. Until then, the command confounding gives the bounds that this log supports."
-            )
-        if untried := [labels[at] for at in np.flatnonzero(~tried_online.all(axis=0))]:
-            message = "No online episode tries the action(s) %s, so what the model says of them is not identified."
-            logger.warning(message, listed(untried))
-
     def sequences(self, logs: Sequence[np.ndarray]) -> Sequences:
         """Stacked, one for each log."""
         coded, used = self.coded, [self._used(episodes) for episodes in logs]
+        online = [episodes[~coded.offline[episodes]] for episodes in used]
         first_rewards = coded.rewards[coded.bounds[:-1]] != UNKNOWN
         return Sequences(
             alphabet=jax.tree.map(lambda array: np.stack([array] * len(logs)), coded.alphabet),
             has_first_rewards=np.array([first_rewards[episodes].any() for episodes in used]),
+            tried=np.array([pairs_in(coded, episodes) for episodes in online]),
             lanes=self.packer.pack_each(used),
-            online_lanes=self.packer.pack_each([episodes[~coded.offline[episodes]] for episodes in used]),
+            online_lanes=self.packer.pack_each(online),
         )
 
     def chosen_states(self, logs: Sequence[np.ndarray], progress: bool) -> list[int]:

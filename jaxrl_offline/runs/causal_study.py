@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_offline.causal.agent import BeliefPolicy
+from jaxrl_offline.causal.identification import check_has_online
 from jaxrl_offline.data.joining import joined
 from jaxrl_offline.data.loading import Data, as_buffer
 from jaxrl_offline.errors import InputError
@@ -32,7 +33,8 @@ def train_on_each(
     episodes = np.split(
         np.arange(setup.buffer.episodes), np.cumsum([buffer.episodes for buffer in buffers[:-1]], dtype=int)
     )
-    setup.check_identified(episodes)
+    for at, numbers in enumerate(episodes):
+        check_has_online(setup.coded, numbers, f"Log {at}")
     sizes = [learner.latent_states] * len(logs) if learner.latent_states else setup.chosen_states(episodes, progress)
 
     policies = {}

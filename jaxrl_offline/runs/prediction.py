@@ -78,7 +78,8 @@ def predict(
         if isinstance(subject, Run) and subject.record.learner["estimator"] == "naive":
             logger.warning("The run's estimator is naive: its expected rewards are causal only without confounding.")
         observations, actions, probabilities, rewards = recommendations(policy, data, options)
-        expected = dict(zip(map("expected_reward_{}".format, policy.model.action_labels), rewards.T, strict=True))
+        for label, values in zip(policy.model.action_labels, rewards.T, strict=True):
+            expected[f"expected_reward_{label}"] = pa.array(values, mask=np.isnan(values))
     else:
         observations = NewRows(data, scaling, options).read_and_report()
         check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")

@@ -55,7 +55,7 @@ class DataRecord:
 
     def placeholder_buffer(self) -> ReplayBuffer:
         """One empty row with the log's shapes, from which a learner can lay out its state without the log."""
-        space = space_from_description(self.action_space)
+        space, sizes = space_from_description(self.action_space), self.alphabet_sizes
         observations, rewards = np.full((1, self.observation_size), np.nan, np.float32), np.zeros(1, np.float32)
         return ReplayBuffer(
             observations=observations,
@@ -66,9 +66,7 @@ class DataRecord:
             has_target=np.ones(1, bool),
             episode_bounds=np.arange(2, dtype=np.int32),
             scaling=Scaling.fit(observations, rewards, space, self.schema),
-            sequences=Sequences.placeholder(self.alphabet_sizes, self.observation_size)
-            if self.alphabet_sizes
-            else None,
+            sequences=Sequences.placeholder(sizes, self.observation_size, space.size) if sizes else None,
         )
 
 

@@ -29,7 +29,7 @@ def random_tables(seed, states=2):
     return Tables(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]).astype(np.float32) for shape in shapes))
 
 
-def lanes_of(log, privileged=True):
+def lanes_of(log):
     parts = []
     for rows, first_reward, final, terminated, offline in log:
         observations, actions, rewards = np.transpose(rows)
@@ -45,7 +45,8 @@ def lanes_of(log, privileged=True):
             first_rewards=first_reward,
         )
         parts.append(part)
-    return Packer(CodedLog.of(jo.load_dataset(parts)), privileged).pack(np.arange(len(log)))
+    stacked = Packer(CodedLog.of(jo.load_dataset(parts))).pack_each([np.arange(len(log))])
+    return jax.tree.map(lambda array: array[0], stacked)
 
 
 def as_symbols(rows, first_reward, final, terminated, _):
@@ -65,13 +66,13 @@ def in_one_shape(lanes):
 counted = jax.jit(lambda tables, lanes: (log_likelihood(tables, lanes), *expected_counts(tables, lanes)))
 
 
-@given(st.lists(episodes, max_size=3), st.booleans(), st.integers(0, 100))
+@given(st.lists(episodes, max_size=3), st.integers(0, 100))
 @settings(max_examples=40)
-def test_likelihood_and_counts_equal_enumeration(log, privileged, seed):
+def test_likelihood_and_counts_equal_enumeration(log, seed):
     log, tables = [EVERY_SYMBOL, *log, *log[:1]], random_tables(seed)
     total, counts = 0, jax.tree.map(lambda table: np.zeros(table.shape), tables)
     for episode in log:
-        symbols, seen_acting = as_symbols(*episode), privileged and episode[-1]
+        symbols, seen_acting = as_symbols(*episode), episode[-1]
         paths = dict(path_weights(tables, symbols, seen_acting))
         total += np.log(evidence := sum(paths.values()))
         for path, weight in paths.items():
@@ -84,7 +85,7 @@ def test_likelihood_and_counts_equal_enumeration(log, privileged, seed):
                 if action is not None:
                     counts.transition[action, state, path[time + 1]] += weight / evidence
 
-    forward, backward, found = counted(tables, in_one_shape(lanes_of(log, privileged)))
+    forward, backward, found = counted(tables, in_one_shape(lanes_of(log)))
     assert (forward, backward) == pytest.approx((total, total), rel=1e-5)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), found, counts)
 

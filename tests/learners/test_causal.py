@@ -39,8 +39,8 @@ def test_what_each_estimator_is_shown():
     # The estimator decides nothing else, so equal sequences are equal fits.
     assert_identical(shown("augmented", online), shown("no_obs", online))
     assert_identical(
-        shown("naive", offline, online).lanes,
-        shown("augmented", offline.replace(offline=~offline.offline), online).lanes,
+        shown("naive", offline, online),
+        shown("augmented", offline.replace(offline=~offline.offline), online),
     )
     assert shown("no_obs", offline, online).lanes.weight.sum() == online.steps + online.episodes
 
@@ -67,7 +67,7 @@ def test_the_size_starts_with_room_for_a_confounder_and_grows_only_on_a_clear_ga
         return Tables(*(np.stack([table] * len(logs)) for table in vars(tables).values()))
 
     tried = []
-    assert choose_states(Packer(coded, True), [np.arange(2000), np.arange(10)], 8, fit) == [32, 8]
+    assert choose_states(Packer(coded), [np.arange(2000), np.arange(10)], 8, fit) == [32, 8]
     assert tried == [8, 16, 32, 64]
 
 
@@ -117,7 +117,9 @@ def test_predict_follows_each_episodes_history(tiger_run):
     np.testing.assert_allclose(predicted["expected_reward_listen"], -1, atol=0.5)
 
     policy = tiger_run.policy()
-    by_hand = policy.observe(policy.start(0), action=1, reward=-1, observation=1)
+    by_hand = policy.observe(policy.start({"obs": "roar left"}), "listen", -1, {"obs": "roar right"})
+    with pytest.raises(jo.InputError, match="none of the model's actions"):
+        policy.observe(by_hand, 7, -1, 0)
     np.testing.assert_allclose(jo.beliefs(policy, HISTORY)[0], by_hand.belief, atol=1e-6)
 
 
@@ -139,6 +141,9 @@ def test_what_training_never_saw_is_unknown_and_reported(tiger_run, caplog):
         ({"action": [None, None, "listen", "run", "listen", "listen"]}, 'row 3.*"run"'),
         ({"reward": [None, None, None, -1, -1, -1]}, "row 2.*last row"),
         ({"step": [1, 3, 0, 1, 0, 1]}, "repeats step"),
+        ({"step": [1, 4, 0, 1, 0, 2]}, "where step 3 should come"),
+        ({"step": [2, 3, 0, 1, 1, 2]}, "where step 0 should come"),
+        ({"episode": list("uvwxyz")}, "where step 0 should come"),
     ],
 )
 def test_a_broken_history_is_refused(tiger_run, change, message):
@@ -151,6 +156,28 @@ def test_one_observation_is_not_enough_for_act_or_fqe(tiger_run):
     for attempt in (lambda: tiger_run.policy().act(0, jax.random.key(0)), lambda: jo.evaluate(tiger_run, random_log())):
         with pytest.raises(jo.InputError, match="holds a belief"):
             attempt()
+
+
+def test_what_online_episodes_never_tried_gets_no_number():
+    rows = np.arange(400)
+    online = rows >= 300
+    table = {
+        "case": rows // 2,
+        "visit": rows % 2 + 1,
+        "obs": np.where(rows % 4 < 2, "north", "south"),
+        "action": np.where((rows % 8 < 4) | (online & (rows % 4 >= 2)), "rest", "drug"),
+        "reward": rows % 3 == 0,
+        "source": np.where(online, "online", "offline"),
+    }
+    options = {"columns": {"episode": "case", "step": "visit", "regime": "source"}, "episode_end": "terminal"}
+    policy = jo.train(TINY["causal"], jo.load_dataset(table, **options), steps=25).policy()
+    predicted = jo.predict(policy, pa.table(table)[:4])  # The policy alone knows the columns' names.
+    assert predicted["expected_reward_drug"].is_null().to_pylist() == [False, False, True, True]
+    assert predicted["expected_reward_rest"].null_count == 0
+
+    table["obs"] = np.where(online, np.strings.add(table["obs"], "ern"), table["obs"])
+    with pytest.raises(jo.InputError, match="share no observation"):
+        jo.train(TINY["causal"], jo.load_dataset(table, **options))
 
 
 def test_a_privileged_agents_past_actions_are_evidence():

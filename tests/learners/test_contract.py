@@ -75,7 +75,7 @@ def test_every_learned_array_moves(case):
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         name = jax.tree_util.keystr(path)
         moved = (old != new).reshape(3, -1).any(axis=1)
-        assert moved.tolist() == [not re.search("scaling|alphabet|knows_first_reward", name)] * 3, name
+        assert moved.tolist() == [not re.search("scaling|alphabet|knows_first_reward|tried", name)] * 3, name
 
 
 @every_learner

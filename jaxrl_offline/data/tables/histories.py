@@ -1,5 +1,6 @@
 """New rows as the episodes so far, for a policy that holds a belief."""
 
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,17 +8,17 @@ import numpy as np
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.schema import are_text
+from jaxrl_offline.data.schema import HISTORY_ROLES, are_text
 from jaxrl_offline.data.tables import ordering
 from jaxrl_offline.data.tables.labels import ids, number_labels, offline_flags, text_labels
 from jaxrl_offline.data.tables.new_rows import NewRows
 from jaxrl_offline.data.tables.numbers import NumberReader
 from jaxrl_offline.data.tables.roles import Roles, find_columns, has
-from jaxrl_offline.data.tables.table import Table
+from jaxrl_offline.data.tables.table import Source, Table
 from jaxrl_offline.data.tables.times import step_readings
 from jaxrl_offline.errors import InputError
 
-_ROLES = ("episode", "step", "action", "reward", "regime", "first_reward")
+logger = logging.getLogger(__name__)
 
 
 class Histories(NamedTuple):
@@ -35,9 +36,7 @@ def read_histories(
 ) -> tuple[Histories, np.ndarray]:
     """The histories, and the table's row for each of theirs. An episode's last row needs no action or reward."""
     rows = NewRows(data, scaling, options)
-    source, roles = rows.source, _ROLES[-1:] if options.one_step else _ROLES
-    found = {role: find_columns(source, options.columns.get(role, (role,)))[:1] for role in roles}
-    found = {role: names for role, names in found.items() if names}
+    source, found = rows.source, _history_columns(rows.source, scaling, options)
     if "episode" not in found and needs_episodes and not options.one_step:
         raise InputError(
             f"{source.name} has no episode column, but this policy holds a belief and needs each episode's earlier "
@@ -52,9 +51,12 @@ def read_histories(
     episode_ids = ids(table, found["episode"][0], literal=False) if "episode" in found else None
     if episode_ids:
         table.refuse(episode_ids.positions < 0, found["episode"][0], ". Fill it in.")
+    steps = step_readings(table, reader, found["step"][0], options.date_order) if "step" in found else []
     if not episode_ids or len(episode_ids.labels) == table.rows:
-        firsts = np.ones(table.rows, bool)
-        return Histories(observations, firsts, nothing, first_rewards, ~firsts), np.arange(table.rows)
+        order, firsts = np.arange(table.rows), np.ones(table.rows, bool)
+        if steps:
+            _check_complete(table, found["step"][0], steps[0], order, firsts, scaling)
+        return Histories(observations, firsts, nothing, first_rewards, ~firsts), order
 
     in_file_order = options.columns.get("step") == ()
     if missing := [role for role in ("step", "action", "reward")[in_file_order:] if role not in found]:
@@ -62,9 +64,12 @@ def read_histories(
             f"{source.name} has several rows of one episode, but no column for {listed(missing)}, which the policy's "
             f"belief needs. Name each with --column ROLE=NAME. {has(source)}"
         )
-    steps = [] if in_file_order else step_readings(table, reader, found["step"][0], options.date_order)
     episodes = ordering.by_id(table, Roles(found, [], set(), True), episode_ids, steps)
     order, firsts = episodes.order, np.roll(episodes.ends, 1)
+    if steps:
+        _check_complete(table, found["step"][0], steps[0], order, firsts, scaling)
+    if "regime" not in found:
+        logger.warning("%s has no regime column, so its earlier actions count as online ones.", table.name)
     followed = np.zeros(table.rows, bool)
     followed[order] = ~episodes.ends
 
@@ -75,6 +80,36 @@ def read_histories(
     before = np.roll(order, 1)
     rewards = np.where(firsts, first_rewards[order], rewards[before])
     return Histories(observations[order], firsts, actions[before], rewards, privileged[before]), order
+
+
+def _history_columns(source: Source, scaling: Scaling, options: DataOptions) -> dict[str, list[str]]:
+    """By the user's names, else those of training, else the roles' own."""
+    trained, found = dict(scaling.schema.history if scaling.schema else ()), {}
+    for role in ("first_reward",) if options.one_step else HISTORY_ROLES:
+        names = options.columns.get(role, (trained.get(role, role),))
+        if names and (columns := find_columns(source, [*names, role])):
+            found[role] = columns[:1]
+    return found
+
+
+def _check_complete(
+    table: Table, column: str, steps: np.ndarray, order: np.ndarray, firsts: np.ndarray, scaling: Scaling
+) -> None:
+    """A belief built on part of an episode would be wrong without a sign. Only counted steps can show the gap."""
+    if scaling.schema and scaling.schema.history:
+        first = scaling.schema.first_step
+    else:  # Arrays do not number their steps, so small whole numbers are taken for a count from 0 or 1.
+        first = int(steps.min() > 0) if (steps % 1 == 0).all() and 0 <= steps.min() <= steps.max() < 10_000 else None
+    if first is None:
+        return
+    positions = np.arange(len(order))
+    expected = first + positions - np.maximum.accumulate(np.where(firsts, positions, 0))
+    if (wrong := np.flatnonzero(steps[order] != expected)).size:
+        advice = (
+            f", where step {expected[wrong[0]]} should come. The policy's belief needs every earlier row of an "
+            "episode. If none is missing, pass --column step= to take the rows in the file's order."
+        )
+        raise table.cell_error(order[wrong[0]], column, advice)
 
 
 def _actions(table: Table, reader: NumberReader, column: str, scaling: Scaling, needed: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def ids(table: Table, column: str, *, literal: bool) -> Labelled:
 
 def offline_flags(table: Table, column: str, needed: np.ndarray | bool = True) -> np.ndarray:
     offline = text_labels(table, column, literal=True).coded(("online", "offline"))
-    advice = '. A regime is "offline" or "online". If the column means something else, pass --column regime=.'
+    advice = '. A regime is "offline" or "online": use those words. If this is no regime, pass --column regime=.'
     table.refuse(np.isnan(offline) & needed, column, advice)
     return offline == 1
 

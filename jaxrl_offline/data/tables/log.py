@@ -13,7 +13,7 @@ from jaxrl_offline.data.limits import MAX_COLUMNS
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.schema import Column, Reading, Schema
+from jaxrl_offline.data.schema import HISTORY_ROLES, Column, Reading, Schema
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.data.tables import ordering, totals
 from jaxrl_offline.data.tables.actions import allowed_columns, read_actions
@@ -96,6 +96,9 @@ class _LogReader:
             has_target = terminated | next_logged
 
         schema = self._schema(columns, allowed, observations, next_observations)
+        if offline is not None:
+            history = tuple((role, roles.columns[role][0]) for role in HISTORY_ROLES if role in roles.columns)
+            schema = replace(schema, history=history, first_step=episodes.first_step)
         scaling = Scaling.fit(observations, rewards, space, schema)
         used = tuple((role, tuple(names)) for role, names in roles.columns.items())
         return assemble(observations, actions, rewards, next_observations, terminated, ends, scaling).replace(

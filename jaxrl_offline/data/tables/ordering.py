@@ -20,6 +20,8 @@ class Episodes:
     ends: np.ndarray
     """In that order, whether a row is its episode's last."""
     doubts: tuple[str, ...] = ()
+    first_step: int | None = None
+    """Set if every episode counts its steps up by 1 from this number."""
 
 
 def check_order_is_known(name: str, roles: Roles, options: DataOptions) -> None:
@@ -88,7 +90,9 @@ def by_id(table: Table, roles: Roles, episodes: Labelled, steps: list[np.ndarray
             "If rows are missing there, their rewards are lost."
         )
         return Episodes(order, ends, (doubt,))
-    return Episodes(order, ends)
+    starts = steps[0][order[np.roll(ends, 1)]]
+    counted = starts[0] in (0, 1) and (starts == starts[0]).all() and (gaps[~ends[:-1]] == 1).all()
+    return Episodes(order, ends, first_step=int(starts[0]) if counted else None)
 
 
 def terminations(table: Table, episodes: Episodes, flags: dict[str, np.ndarray], episode_end: str | None) -> np.ndarray:
