@@ -33,9 +33,9 @@ STUDIES = {
     "door": Study(tuple(jo.TASKS["door"].experts), 512, (4, 16, 128), test_episodes=10_000),
     "tiger-10": Study(("noisy_good", "perfect_good"), 1500, (10, 50, 400), test_episodes=10_000),
     "tiger-50": Study(("noisy_good",), 512, (4, 32)),
-    "gridworld": Study(("expert",), 200, (16, 64, 256), seeds=5),
-    "sloppy-dark-room": Study(("expert",), 200, (16, 64, 256), seeds=5),
-    "hidden-treasures": Study(("expert",), 500, (16, 64, 256), seeds=5),
+    "gridworld": Study(("expert",), 400, (32, 128, 384), seeds=5),
+    "sloppy-dark-room": Study(("expert",), 400, (32, 128, 384), seeds=5),
+    "hidden-treasures": Study(("expert",), 700, (16, 64, 256), seeds=5),
 }
 LOOPS = {
     "door": Study(("noisy_good", "strong_bad_bias"), 200, (20, 40, 100), test_episodes=10_000),

@@ -1,6 +1,7 @@
 """Get the causal learner ready for a log: check it, code it, and settle the settings that were left to it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from jaxrl_offline.causal.coding import CodedLog
 from jaxrl_offline.causal.identification import check_has_online, check_overlap, pairs_in
 from jaxrl_offline.causal.outlook import Outlook
 from jaxrl_offline.causal.packing import Packer
+from jaxrl_offline.causal.point_based import BELIEFS
 from jaxrl_offline.causal.sizing import choose_states, fewest_states
 from jaxrl_offline.causal.tables import Tables
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -63,9 +65,10 @@ class CausalSetup:
         if states < (fewest := fewest_states(self.coded.alphabet)):
             logger.warning("With fewer than %d latent states, the model may have no room for a confounder.", fewest)
         sequences = jax.tree.map(lambda array: array[0], self.sequences(everything))
-        self.check_memory(states, seeds, sequences)
+        learner = self.learner.replace(latent_states=states)
+        self.check_memory(learner, seeds, sequences)
         logger.info("Using %d latent states, and planning for the horizon %s.", states, self.learner.horizon)
-        return self.learner.replace(latent_states=states), self.buffer.replace(sequences=sequences)
+        return learner, self.buffer.replace(sequences=sequences)
 
     def sequences(self, logs: Sequence[np.ndarray]) -> Sequences:
         """Stacked, one for each log."""
@@ -84,20 +87,22 @@ class CausalSetup:
         used = [self._used(episodes) for episodes in logs]
         return choose_states(self.packer, used, fewest_states(self.coded.alphabet), partial(self._mixtures, progress))
 
-    def check_memory(self, states: int, trials: int, sequences: Sequences) -> None:
-        assert sequences.lanes
-        tables = 8 * trials * self.buffer.action_space.size * states**2
-        messages = (self.buffer.action_space.size + 8) * np.prod(sequences.lanes.event.shape[-2:]) * states
-        size = 4 * self.learner.restarts * (tables + min(trials, jax.local_device_count()) * int(messages))
+    def check_memory(self, learner: Causal, trials: int, sequences: Sequences) -> None:
+        """Counts roughly the floats for each latent state: tables and plans, and the working arrays of each device."""
+        assert sequences.lanes and learner.latent_states and learner.lookahead
+        states, actions = learner.latent_states, self.coded.action_count
+        plan = 0 if learner.planner == "actor_critic" else learner.lookahead * BELIEFS
+        stored = 8 * actions * states + (0 if learner.horizon == "inf" else plan)
+        working = max(4 * math.prod(sequences.lanes.event.shape[-2:]), 4 * plan)
+        floats = learner.restarts * states * (trials * stored + min(trials, jax.local_device_count()) * working)
         check_fits_memory(
-            size, f"{trials} trial(s) of {self.learner.restarts} restarts with {states} states would take"
+            4 * floats, f"{trials} trial(s) of {states} states and {learner.restarts} restarts would take"
         )
 
     def fit_each(self, learner: Causal, inputs: Sequences, steps: int | None, progress: bool, finish: bool) -> Progress:
         """One trial for each of the stacked `inputs`."""
-        assert learner.latent_states
         trials = len(inputs.has_first_rewards)
-        self.check_memory(learner.latent_states, trials, inputs)
+        self.check_memory(learner, trials, inputs)
         # The inputs hold all that is read, and the rows' shapes would only compile anew.
         rows = ("observations", "actions", "rewards", "next_observations", "terminated", "has_target", "episode_bounds")
         buffer, settings = self.buffer.replace(**dict.fromkeys(rows)), RunSettings(trials, steps=steps)

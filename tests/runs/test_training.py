@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow.csv
 import pytest
 
 import jaxrl_offline as jo
@@ -141,3 +142,15 @@ def test_a_stored_run_of_a_table_opens_predicts_as_it_did_and_resumes(tmp_path):
     shutil.copytree(stored / "fqi", tmp_path / "fqi")
     extended = jo.train(run.learner, stored / "log.csv", seeds=2, steps=run.step + 4, out=tmp_path / "fqi")
     assert extended.metrics[:-2] == run.metrics
+
+
+def test_a_stored_causal_run_opens_predicts_as_it_did_and_resumes(tmp_path):
+    stored = STORED.with_name("format_2")
+    run = jo.restore(stored / "causal")
+    predicted, expected = jo.predict(run, stored / "regimes.csv"), pyarrow.csv.read_csv(stored / "causal_actions.csv")
+    assert predicted["action"].to_pylist() == expected["action"].to_pylist()
+    np.testing.assert_allclose(predicted["expected_reward_left"], expected["expected_reward_left"], atol=1e-3)
+
+    shutil.copytree(stored / "causal", tmp_path / "causal")
+    extended = jo.train(run.learner, stored / "regimes.csv", steps=run.step + 4, out=tmp_path / "causal")
+    assert extended.metrics[:-1] == run.metrics
