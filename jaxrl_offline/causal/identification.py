@@ -42,7 +42,7 @@ def check_overlap(log: CodedLog, name: str, action_labels: Sequence[object]) -> 
                 "offline ones. Check that both spell their observations alike."
             )
         logger.warning("Offline and online episodes differ in how they start. The model assumes that they start alike.")
-    if untried := [label for label, tried in zip(action_labels, online.any(axis=0), strict=True) if not tried]:
+    if untried := [label for label, tried in zip(action_labels, online.T, strict=True) if not tried.any()]:
         message = "No online episode tries the action(s) %s, so what the model says of them is not identified."
         logger.warning(message, listed(untried))
     elif count := (offline & ~online).sum():

@@ -95,9 +95,7 @@ class CausalSetup:
         stored = 8 * actions * states + (0 if learner.horizon == "inf" else plan)
         working = max(4 * math.prod(sequences.lanes.event.shape[-2:]), 4 * plan)
         floats = learner.restarts * states * (trials * stored + min(trials, jax.local_device_count()) * working)
-        check_fits_memory(
-            4 * floats, f"{trials} trial(s) of {states} states and {learner.restarts} restarts would take"
-        )
+        check_fits_memory(4 * floats, f"{trials} trial(s) of {learner.restarts} x {states} states would take")
 
     def fit_each(self, learner: Causal, inputs: Sequences, steps: int | None, progress: bool, finish: bool) -> Progress:
         """One trial for each of the stacked `inputs`."""
