@@ -9,6 +9,8 @@ from jaxrl_offline.data.sequences import UNKNOWN, Lanes
 
 BLOCK_POSITIONS = 8192
 """About how many positions are worked on at once. This bounds the working memory."""
+MAX_OFFLINE_RATIO = 160
+"""How many times the online steps' weight the offline ones may have. Past that, fitting stalls on the naive answer."""
 
 
 class Packer:
@@ -18,7 +20,7 @@ class Packer:
         rows = np.stack([log.observations, log.rewards, log.endings, evidence], axis=1)
         # The first event tells nothing, and fills the padding.
         events, event = distinct_rows(np.vstack([np.full((1, 4), UNKNOWN), rows]))
-        self._events, self._bounds = events.astype(np.int32), log.bounds
+        self._events, self._bounds, self._offline = events.astype(np.int32), log.bounds, log.offline
         self._steps = np.stack([event[1:], np.roll(log.actions, 1)], axis=1).astype(np.int32)
 
         first_like: dict[bytes, int] = {}
@@ -27,8 +29,8 @@ class Packer:
             [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in ranges]
         )
 
-    def pack_each(self, episode_sets: Sequence[np.ndarray]) -> Lanes:
-        """Lanes of one shape for each set of episode numbers, stacked."""
+    def pack_each(self, episode_sets: Sequence[np.ndarray], for_fitting: bool = False) -> Lanes:
+        """Lanes of one shape for each set of episode numbers, stacked. Unless for fitting, weights are counts."""
         merged = [np.unique(self._twins[episodes], return_counts=True) for episodes in episode_sets]
         all_lengths = np.diff(self._bounds)
         duration = max(int(all_lengths[episodes].max(initial=2)) for episodes, _ in merged)
@@ -39,25 +41,32 @@ class Packer:
         if duration <= 16 and blocks == 1:  # Small logs get one of a few shapes, and so share compiled code.
             width = 8 * -(-width // 8)
 
-        event, arrival, weight = np.zeros((3, len(merged), blocks * width * duration), np.int32)
-        arrival[:] = UNKNOWN
+        event, arrival = np.zeros((2, len(merged), blocks * width * duration), np.int32)
+        arrival[:], weight = UNKNOWN, np.zeros(event.shape, np.float32)
         for index, ((episodes, counts), places) in enumerate(zip(merged, starts, strict=True)):
             lengths = all_lengths[episodes]
             targets, steps = spans(places, lengths), self._steps[spans(self._bounds[episodes], lengths)]
             event[index, targets], arrival[index, targets] = steps.T
-            weight[index, targets] = np.repeat(counts, lengths)
+            shares = _shares(self._offline[episodes], counts * lengths) if for_fitting else 1
+            weight[index, targets] = np.repeat(counts * shares, lengths)
 
         def by_time(array: np.ndarray) -> np.ndarray:
             # Lanes are dealt to the blocks in turn, so that each block resembles the whole log.
             return array.reshape(len(merged), width, blocks, duration).transpose(0, 2, 3, 1)
 
         events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
-        return Lanes(events, by_time(event), by_time(arrival), by_time(weight).astype(np.float32))
+        return Lanes(events, by_time(event), by_time(arrival), by_time(weight))
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The numbers of each range, one range after another."""
     return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+
+
+def _shares(offline: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each episode's weight: 1, or less for offline ones that far outnumber the online ones."""
+    limit, total = MAX_OFFLINE_RATIO * sizes[~offline].sum(), sizes[offline].sum()
+    return np.where(offline, limit / total if 0 < limit < total else 1, 1)
 
 
 def _next_fit(lengths: np.ndarray, duration: int) -> np.ndarray:

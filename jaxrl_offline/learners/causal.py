@@ -75,7 +75,7 @@ class Causal(Learner):
 
         def restart(keys: PRNGKeyArray) -> EM | Gradient:
             tables, noise = (Tables.random(key, *shape) for key in keys)
-            if online := sequences.online_lanes:
+            if online := sequences.online_lanes:  # Absent only where `restore` asks for the state's shapes.
                 # From random tables, long offline episodes lead into bad local optima.
                 warm = jax.lax.fori_loop(
                     0, WARM_UP_STEPS, lambda _, em: em.step(online, self.smoothing), EM.starting_at(tables)

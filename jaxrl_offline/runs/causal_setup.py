@@ -79,7 +79,7 @@ class CausalSetup:
             alphabet=jax.tree.map(lambda array: np.stack([array] * len(logs)), coded.alphabet),
             has_first_rewards=np.array([first_rewards[episodes].any() for episodes in used]),
             tried=np.array([pairs_in(coded, episodes) for episodes in online]),
-            lanes=self.packer.pack_each(used),
+            lanes=self.packer.pack_each(used, for_fitting=True),
             online_lanes=self.packer.pack_each(online),
         )
 

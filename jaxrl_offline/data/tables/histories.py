@@ -98,8 +98,8 @@ def _check_complete(
     """A belief built on part of an episode would be wrong without a sign. Only counted steps can show the gap."""
     if scaling.schema and scaling.schema.history:
         first = scaling.schema.first_step
-    else:  # Arrays do not number their steps, so small whole numbers are taken for a count from 0 or 1.
-        first = int(steps.min() > 0) if (steps % 1 == 0).all() and 0 <= steps.min() <= steps.max() < 10_000 else None
+    else:  # Arrays do not number their steps, so small whole numbers are taken for a count from 0.
+        first = 0 if (steps % 1 == 0).all() and 0 <= steps.min() <= steps.max() < 10_000 else None
     if first is None:
         return
     positions = np.arange(len(order))
