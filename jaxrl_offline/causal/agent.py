@@ -21,7 +21,6 @@ Plan: TypeAlias = AlphaVectors | BeliefActor
 
 ACTOR_CRITIC_UPDATES = 10_000
 MAX_POINT_BASED_MULTIPLICATIONS = 10**12
-"""About a minute on one core."""
 
 
 def make_plan(
