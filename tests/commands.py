@@ -24,6 +24,7 @@ def command(*arguments):
         signal.signal(signal.SIGTERM, handler)
         logger = logging.getLogger("jaxrl_offline")
         logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 

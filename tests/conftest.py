@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,8 @@ from hypothesis import settings
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # Most tests spend their time compiling, and this shortens that.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+if version("jaxlib").startswith("0.10."):  # Later versions abort on this flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 # Workers and subprocesses compile many of the same programs. They share them for one test run.
 if "PYTEST_XDIST_WORKER" not in os.environ:

@@ -98,7 +98,10 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
         "terminated": last & bool(episode["terminations"][-1]),
         "truncated": last,
     }
-    infos = episode["infos"] or {}
+    infos = dict(episode["infos"] or {})
+    # Infos are the environment's own, and a market's "regime", say, is something else.
+    if "regime" in infos and not np.isin(np.ravel(infos["regime"]).astype(str), ["offline", "online"]).all():
+        del infos["regime"]
     return arrays | {plural: np.ravel(infos[role])[-steps:] for role, plural in PLURALS.items() if role in infos}
 
 
