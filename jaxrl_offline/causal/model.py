@@ -13,7 +13,7 @@ from jaxrl_offline.causal.tables import TINY, Tables
 from jaxrl_offline.data.kinds import is_table
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet
+from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet, position_of
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.errors import InputError
 
@@ -123,8 +123,7 @@ class CausalModel(struct.PyTreeNode):
         return jnp.ones((*rows.shape[:-1], len(self.actions)), bool) if flags is None else flags
 
     def action_symbol(self, action: ArrayLike) -> Int[Array, ""]:
-        matches = self.actions == action
-        return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
+        return position_of(self.actions == action)
 
     def moved(self, belief: Belief, action: ArrayLike) -> Belief:
         """Where an action's symbol leads. An unknown action counts as one drawn uniformly."""

@@ -19,6 +19,7 @@ from jaxrl_offline.data.arrays import assemble
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.sequences import UNKNOWN
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
@@ -148,7 +149,7 @@ def _check_same_words(ours: Scaling, theirs: Scaling) -> None:
     def words(scaling: Scaling) -> list[Any]:
         columns = scaling.schema.columns if scaling.schema else ()
         labels = [*(column.categories for column in columns), tuple(scaling.action_space.describe()["labels"])]
-        return [values for values in labels if values and isinstance(values[0], str)]
+        return [values for values in labels if are_text(values)]
 
     if words(ours) != words(theirs):
         raise InputError("The policy and the model were trained on logs with different text labels.")

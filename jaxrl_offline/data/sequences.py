@@ -35,13 +35,13 @@ class Alphabet(struct.PyTreeNode):
         row = jnp.atleast_1d(jnp.asarray(observation, jnp.float32))
         if row.shape != self.observations.shape[1:]:
             raise InputError(f"An observation has shape {row.shape}, but the log's had {self.observations.shape[1:]}.")
-        return _position((jnp.where(jnp.isnan(row), EMPTY_CELL, row) == self.observations).all(axis=-1))
+        return position_of((jnp.where(jnp.isnan(row), EMPTY_CELL, row) == self.observations).all(axis=-1))
 
     def reward_symbol(self, reward: ArrayLike) -> Int[Array, ""]:
-        return _position(jnp.asarray(reward, jnp.float32) == self.rewards)
+        return position_of(jnp.asarray(reward, jnp.float32) == self.rewards)
 
 
-def _position(matches: Array) -> Array:
+def position_of(matches: Array) -> Array:
     return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
 
 
@@ -57,7 +57,7 @@ class Lanes(struct.PyTreeNode):
     arrival: HostOrDevice
     """The action that led here. `UNKNOWN` where an episode starts."""
     weight: HostOrDevice
-    """How many identical episodes this one stands for. 0 in padding."""
+    """How many identical episodes this one stands for, scaled down if offline ones dominate. 0 in padding."""
 
 
 class Sequences(struct.PyTreeNode):
