@@ -8,13 +8,15 @@ from jaxrl_offline.data.arrays import from_arrays
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.loading import load_dataset
 from jaxrl_offline.data.summary import inspect
+from jaxrl_offline.envs.known_tasks import known_task
 from jaxrl_offline.envs.task import Task
 from jaxrl_offline.envs.tasks import TASKS
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import BCQ, FQI, LEARNERS, Causal, DiscreteBCQ, Learner
+from jaxrl_offline.learners import BCQ, BCQL, FQI, LEARNERS, MBS, SPIBB, Causal, DiscreteBCQ, Learner, ModelBased
 from jaxrl_offline.learners.fqe import FQE
 from jaxrl_offline.ope.evaluation import evaluate
-from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.ope.improvement import improve
+from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 from jaxrl_offline.runs.beliefs import beliefs
 from jaxrl_offline.runs.causal_study import train_on_each
 from jaxrl_offline.runs.collection import collect
@@ -25,17 +27,22 @@ from jaxrl_offline.runs.training import train
 
 __all__ = [
     "BCQ",
+    "BCQL",
     "FQE",
     "FQI",
     "LEARNERS",
+    "MBS",
+    "SPIBB",
     "TASKS",
     "BeliefPolicy",
     "Causal",
     "CausalModel",
+    "DensityPolicy",
     "DiscreteBCQ",
     "DiscretePolicy",
     "InputError",
     "Learner",
+    "ModelBased",
     "Policy",
     "ReplayBuffer",
     "Run",
@@ -45,8 +52,10 @@ __all__ = [
     "confounding",
     "evaluate",
     "from_arrays",
+    "improve",
     "inspect",
     "js_divergence",
+    "known_task",
     "load_dataset",
     "model_value",
     "plan",

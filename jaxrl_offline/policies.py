@@ -59,6 +59,14 @@ class DiscretePolicy(Policy):
         return self.action_labels(probabilities.shape[-1])[jax.random.categorical(key, jnp.log(probabilities))]
 
 
+class DensityPolicy(Policy):
+    """A continuous policy that states its density, so that evaluation can weigh the logged actions."""
+
+    def log_density(self, observation: ArrayLike, action: ArrayLike) -> Float[Array, ""]:
+        """Of one action, in the user's units."""
+        raise NotImplementedError
+
+
 def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Let a method of a policy that has a `scaling` also take named cells: a dictionary or a data frame.
 

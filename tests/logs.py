@@ -10,6 +10,10 @@ TINY = {
     "causal": jo.Causal(latent_states=2, restarts=2, horizon="inf", lookahead=2),
     "discrete_bcq": jo.DiscreteBCQ(hidden=(8,), batch_size=8),
     "fqi": jo.FQI(hidden=(8,), batch_size=8, steps_per_round=3),
+    "model_based": jo.ModelBased(),
+    "bcql": jo.BCQL(),
+    "spibb": jo.SPIBB(rare_visits=3),
+    "mbs": jo.MBS(rare_visits=3),
 }
 
 

@@ -68,12 +68,12 @@ def run_examples(page):
         if isinstance(example, list):
             result = command(*example)
             assert result.returncode == 0, result.stderr
-            assert "refused" not in result.stdout
+            assert not re.search("refused|No value for fqe", result.stdout)
         else:
             exec(example, {"__name__": __name__})
 
 
-@pytest.mark.parametrize("learner", [jo.BCQ, jo.Causal, jo.DiscreteBCQ, jo.FQI, jo.FQE])
+@pytest.mark.parametrize("learner", [*jo.LEARNERS.values(), jo.FQE])
 def test_every_setting_is_documented(learner):
     manual = "".join(page.read_text() for page in PAGES)
     assert [name for name in vars(learner()) if not re.search(rf"[`.-]{name}`", manual)] == []

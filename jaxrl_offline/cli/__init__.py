@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from jaxrl_offline.cli import collect, confounding, demo, evaluate, inspect, predict, rollout, train
+from jaxrl_offline.cli import collect, confounding, demo, evaluate, improve, inspect, predict, rollout, train
 from jaxrl_offline.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     confounding.confounding,
     train.train,
     evaluate.evaluate,
+    improve.improve,
     predict.predict,
     rollout.rollout,
     collect.collect,

@@ -38,6 +38,6 @@ def demo(
         if not (log := Path(folder, "log.npz")).exists():
             np.savez(log, allow_pickle=False, **arrays)
         run = jo.restore(folder)
-    evaluation = jo.evaluate(run, data)
+    evaluation = jo.evaluate(run, data, estimators="fqe")
     logger.info("Simulating the restored policies from the log's first states.")
     show(Comparison(evaluation, jo.rollout(run, episodes=EPISODES)), comparison_text, as_json)

@@ -14,9 +14,12 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by trai
 Step = Annotated[int | None, Option(help="Use the checkpoint at this step, not the latest.")]
 Trial = Annotated[int | None, Option(help="Which trial, from 0. Needed if the run has several.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
-Gamma = Annotated[float | None, Option(help="The discount. Default: the one that the run was trained with.")]
+Gamma = Annotated[float | None, Option(help="The discount. Default: the run's, or else 0.99.")]
 Horizon = Annotated[
     str | None, Option(metavar="N|inf", help="Steps that a return covers. Default: the log's time limit, if any.")
+]
+AssumeUnconfounded = Annotated[
+    bool, Option("--assume-unconfounded", help="Use the offline episodes too, though their agent saw more.")
 ]
 Assignments = Annotated[
     list[str] | None,

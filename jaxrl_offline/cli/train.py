@@ -8,12 +8,14 @@ from typer import Argument, Option
 from jaxrl_offline.cli.options import Assignments, Json, given, show
 from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 
+_LEARNERS = "bcq, discrete_bcq, fqi, causal, or the tabular model_based, bcql, spibb and mbs."
+
 
 @with_reading_options
 def train(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")],
     config: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")] = None,
-    learner: Annotated[str | None, Option(metavar="NAME", help="bcq, causal, discrete_bcq or fqi.")] = None,
+    learner: Annotated[str | None, Option(metavar="NAME", help=_LEARNERS)] = None,
     data: Annotated[list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")] = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
     seeds: Annotated[int | None, Option(help="How many seeds to train. Default: 1.")] = None,

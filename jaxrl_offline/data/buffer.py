@@ -1,6 +1,6 @@
 """The replay buffer: one immutable pytree of arrays that every learner and every seed reads."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +59,8 @@ class ReplayBuffer(struct.PyTreeNode):
     costs: HostOrDevice | None = None
     propensities: HostOrDevice | None = None
     """The logging policy's probability of each logged action, or its density if actions are continuous."""
+    target_probabilities: HostOrDevice | None = None
+    """From columns with the role `target`: by row, for each of the log's labels and then of `unlogged_labels`."""
     groups: HostOrDevice | None = None
     """By episode, the number of its group."""
     offline: HostOrDevice | None = None
@@ -69,6 +71,11 @@ class ReplayBuffer(struct.PyTreeNode):
     """By episode, whether the observation after its last action was logged."""
     sequences: Sequences | None = None
     """The episodes as symbols. The causal learner adds this."""
+    counted: Any = None
+    """The count model. Tabular learners add this."""
+    unlogged_labels: tuple[str, ...] = static(())
+    part_of: str | None = static(None)
+    """The fingerprint of the log from which `improve` took these episodes."""
     path: str | None = static(None)
     options: DataOptions = static(DataOptions())
     reading: Reading = static(Reading())
@@ -120,11 +127,21 @@ class ReplayBuffer(struct.PyTreeNode):
 
     def for_learners(self) -> Self:
         """Without what only describes the file, which would otherwise recompile for each new one."""
-        unread = dict.fromkeys(["propensities", "groups", "offline", "first_rewards", "final_observed"])
-        return self.replace(path=None, options=DataOptions(), reading=Reading(), **unread)
+        unread = ["propensities", "target_probabilities", "groups", "offline", "first_rewards", "final_observed"]
+        if self.counted:  # The counts stand in for the rows.
+            unread += ["observations", "actions", "rewards", "next_observations", "terminated", "has_target"]
+            unread += ["episode_bounds", "costs"]
+        plain = self.replace(options=DataOptions(), reading=Reading(), unlogged_labels=())
+        return plain.replace(path=None, part_of=None, **dict.fromkeys(unread))
 
-    def sample_rows(self, key: PRNGKeyArray, batch_size: int) -> Int[Array, " batch"]:
-        return jax.random.randint(key, (batch_size,), 0, self.steps)
+    def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
+        """Uniformly, from a log that holds each episode as often as `copies` says."""
+        if copies is None:
+            return jax.random.randint(key, (batch_size,), 0, self.steps)
+        ends = jnp.cumsum(copies * self.episode_lengths)
+        draws = jax.random.randint(key, (batch_size,), 0, ends[-1])
+        episodes = jnp.searchsorted(ends, draws, side="right")
+        return self.first_rows[episodes] + (draws - ends[episodes]) % self.episode_lengths[episodes]
 
     def batch(self, rows: Int[Array, " batch"]) -> Batch:
         def take(column: HostOrDevice) -> Array:

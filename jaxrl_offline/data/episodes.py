@@ -50,6 +50,13 @@ def logged_value(buffer: ReplayBuffer, gamma: float, horizon: int | None) -> flo
     return float(episode_returns(buffer, gamma, horizon)[complete].mean())
 
 
+def bellman_weights(buffer: ReplayBuffer) -> np.ndarray:
+    """How much each row counts in a model. Those without a target all went on, so endings are thinned to match."""
+    times, ongoing = time_steps(buffer), ~buffer.terminated
+    lost = np.bincount(times, ~buffer.has_target) / np.maximum(np.bincount(times, ongoing), 1)
+    return np.where(ongoing, buffer.has_target, 1 - lost[times])
+
+
 def check_first_states(buffer: ReplayBuffer) -> None:
     """Refuse a log whose rows are out of order. It can train a learner, but does not show where episodes start."""
     inside = np.delete(np.arange(buffer.steps), buffer.last_rows)

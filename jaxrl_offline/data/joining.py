@@ -38,6 +38,7 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
     first_rewards = [np.full(log.episodes, np.nan) if log.first_rewards is None else log.first_rewards for log in logs]
     return first.replace(
         **{name: stacked(name) for name in ("terminated", "has_target", "costs", "propensities", "offline")},
+        target_probabilities=stacked("target_probabilities"),
         observations=observations,
         actions=actions,
         rewards=rewards,
@@ -52,7 +53,9 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
         ),
         final_observed=stacked("final_observed"),
         path=" + ".join(log.path or "arrays" for log in logs) if any(log.path for log in logs) else None,
-        reading=Reading(doubts=tuple(dict.fromkeys(doubt for log in logs for doubt in log.reading.doubts))),
+        reading=Reading(
+            first.reading.used, doubts=tuple(dict.fromkeys(doubt for log in logs for doubt in log.reading.doubts))
+        ),
     )
 
 
@@ -70,6 +73,10 @@ def _check_alike(first: ReplayBuffer, other: ReplayBuffer) -> None:
     kinds = {space.size if isinstance(space, Box) else str(space.names is None) for space in spaces}
     if len(kinds) > 1 or (first.schema and first.schema.allowed and spaces[0].describe() != spaces[1].describe()):
         raise refuse("their actions are not of one kind. Put both in one table.")
+    if first.target_probabilities is not None and (
+        spaces[0].describe() != spaces[1].describe() or first.unlogged_labels != other.unlogged_labels
+    ):
+        raise refuse("their probability columns are for different actions. Put both in one table.")
     if (first.offline is None) != (other.offline is None):
         raise refuse("only one says whether its episodes are offline or online. Give both a regime.")
 

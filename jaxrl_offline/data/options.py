@@ -24,6 +24,7 @@ ROLES = (
     "first_reward",
     "allowed",
     "group",
+    "target",
 )
 
 

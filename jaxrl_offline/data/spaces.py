@@ -37,6 +37,10 @@ class Discrete(struct.PyTreeNode):
     def size(self) -> int:
         return int(self.labels.shape[-1])
 
+    def positions(self, actions: np.ndarray) -> np.ndarray:
+        """Of logged actions among the labels."""
+        return np.searchsorted(self.labels, actions)
+
     def encode(self, actions: HostOrDevice) -> Float[Array, "*batch size"]:
         """One-hot vectors; all zero for an action that is not among the labels."""
         return (actions[..., None] == self.labels).astype(jnp.float32)

@@ -6,13 +6,19 @@ from typing import Any
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.learners.base import Learner
 from jaxrl_offline.learners.bcq import BCQ
+from jaxrl_offline.learners.bcql import BCQL
 from jaxrl_offline.learners.causal import Causal
 from jaxrl_offline.learners.discrete_bcq import DiscreteBCQ
 from jaxrl_offline.learners.fqi import FQI
+from jaxrl_offline.learners.mbs import MBS
+from jaxrl_offline.learners.model_based import ModelBased
+from jaxrl_offline.learners.spibb import SPIBB
 from jaxrl_offline.settings import parse_settings, settings_of
 
 # The learners that `train` offers. FQE is absent: it learns no policy, and `evaluate` runs it.
-LEARNERS: dict[str, type[Learner]] = {learner.name: learner for learner in (BCQ, Causal, DiscreteBCQ, FQI)}
+LEARNERS: dict[str, type[Learner]] = {
+    learner.name: learner for learner in (BCQ, BCQL, Causal, DiscreteBCQ, FQI, MBS, ModelBased, SPIBB)
+}
 
 
 def learner_from_config(config: Mapping[str, Any]) -> Learner:

@@ -42,6 +42,10 @@ class Learner(struct.PyTreeNode):
             )
         check_bellman_targets(buffer, self.gamma)
 
+    def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
+        """Add what is worked out once from the log, on the host, and shared by all trials."""
+        return buffer
+
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: Any) -> Any:
         raise NotImplementedError
 

@@ -14,6 +14,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.policies import takes_rows
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
 
 
@@ -30,6 +31,13 @@ class DiscreteBCQPolicy(GreedyPolicy):
 
     classifier: Network
     threshold: Array
+    follow_log: Array
+
+    @takes_rows()
+    def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
+        logits = self.classifier(self.scaling.standardize(observation))
+        cloned = jax.nn.softmax(logits, where=self.scaling.allowed(jnp.asarray(observation)))
+        return (1 - self.follow_log) * super().probabilities(observation) + self.follow_log * cloned
 
     def scores(self, features: Float[Array, "*batch features"], allowed: Array | None) -> Float[Array, "*batch labels"]:
         # The logits are masked first, so that "likely" is judged against the likeliest allowed action.
@@ -54,6 +62,8 @@ class DiscreteBCQ(Learner):
     target_rate: Rate = 0.005
     threshold: Fraction = 0.3
     """0 gives double DQN and 1 clones the logging policy's likeliest action."""
+    follow_log: Fraction = 0.0
+    """The share of decisions drawn from the clone of the logging policy. It does not change training."""
     logit_penalty: NonNegative = 0.01
     huber_delta: Positive | None = None
     """The authors use a Huber loss with delta 1. It plays down rare, large outcomes, so the default is squared."""
@@ -97,4 +107,5 @@ class DiscreteBCQ(Learner):
         return state.replace(q=q, classifier=classifier, target_q=target_q), q_metrics | classifier_metrics
 
     def policy(self, state: DiscreteBCQState) -> DiscreteBCQPolicy:
-        return DiscreteBCQPolicy(state.scaling, state.q.model, state.classifier.model, jnp.asarray(self.threshold))
+        settings = jnp.asarray(self.threshold), jnp.asarray(self.follow_log)
+        return DiscreteBCQPolicy(state.scaling, state.q.model, state.classifier.model, *settings)

@@ -33,6 +33,8 @@ class FQEInputs(struct.PyTreeNode):
     value_offset: Array
     value_scale: Array
     """With `value_offset`, brings values to about unit size, where the network learns best."""
+    copies: HostOrDevice | None = None
+    """By episode, how often a bootstrap resample holds it."""
 
 
 class FQEState(struct.PyTreeNode):
@@ -77,7 +79,7 @@ class FQE(Learner):
         self, key: PRNGKeyArray, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs
     ) -> tuple[FQEState, Metrics]:
         row_key, time_key = jax.random.split(key)
-        rows = buffer.sample_rows(row_key, self.batch_size)
+        rows = buffer.sample_rows(row_key, self.batch_size, inputs.copies)
         batch, steps_left = self._timed_batch(time_key, buffer, rows)
         targets = self.targets(state, buffer, inputs, rows, steps_left)
 
@@ -100,7 +102,9 @@ class FQE(Learner):
 
         values = jax.lax.map(first_value, (buffer.first_rows, inputs.first_actions), batch_size=4096)
         # Clipping each noisy value before the mean would bias it wherever values lie near an end, as with rare rewards.
-        mean = jnp.clip(values.mean(), *inputs.extremes.return_range(self.gamma, self.full_horizon))
+        mean = jnp.clip(
+            jnp.average(values, weights=inputs.copies), *inputs.extremes.return_range(self.gamma, self.full_horizon)
+        )
         return {"estimate": mean * buffer.scaling.reward_unit}
 
     @jax.jit
@@ -113,9 +117,11 @@ class FQE(Learner):
             return self.targets(state, buffer, inputs, row[None], steps_left) - values, batch.has_target
 
         errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=4096)
-        unit = buffer.scaling.reward_unit
+        weights, unit = has_target[:, 0], buffer.scaling.reward_unit
+        if inputs.copies is not None:
+            weights *= jnp.repeat(inputs.copies, buffer.episode_lengths, total_repeat_length=buffer.steps)
         low, high = inputs.extremes.return_range(self.gamma, self.full_horizon)
-        return jnp.clip(estimate + errors.mean(where=has_target) * unit, low * unit, high * unit)
+        return jnp.clip(estimate + jnp.average(errors[:, 0], weights=weights) * unit, low * unit, high * unit)
 
     @property
     def full_horizon(self) -> float:

@@ -3,6 +3,7 @@
 from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -30,10 +31,10 @@ class RewardExtremes(struct.PyTreeNode):
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
-        signed = jnp.stack([buffer.rewards, -buffer.rewards]) / buffer.scaling.reward_unit
+        signed = np.stack([buffer.rewards, -buffer.rewards]) / buffer.scaling.reward_unit
         return cls(
-            ongoing=jnp.where(buffer.terminated, -jnp.inf, signed).max(axis=1),
-            terminal=jnp.where(buffer.terminated, signed, -jnp.inf).max(axis=1),
+            ongoing=np.where(buffer.terminated, -np.inf, signed).max(axis=1),
+            terminal=np.where(buffer.terminated, signed, -np.inf).max(axis=1),
         )
 
     def return_range(self, gamma: ArrayLike, steps_left: ArrayLike) -> tuple[Array, Array]:

@@ -1,45 +1,65 @@
 """`evaluate`: from policies and a log to estimates, or to the reasons for giving none."""
 
-import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
-from typing import Any, Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
 
-from jaxrl_offline.causal.agent import BeliefPolicy
+import numpy as np
+
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import check_first_states, logged_value, time_limit
+from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, time_limit
 from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.subsets import unconfounded_part
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
+from jaxrl_offline.ope.assessment import Assessment
+from jaxrl_offline.ope.behaviour import Behaviour
+from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.fqe_estimator import FQEEstimator
+from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
+from jaxrl_offline.ope.function_target import function_target
+from jaxrl_offline.ope.judgement import Request, judge
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation
+from jaxrl_offline.ope.target import Target
+from jaxrl_offline.ope.target_sources import column_target, policy_target, uniform_target
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.loop import with_defaults
 from jaxrl_offline.runs.objective import resolve_objective
-from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.run import Run, scaling_of, trials_and_policies
+from jaxrl_offline.runs.run import Run, Trial, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import mean_over_seeds
-from jaxrl_offline.settings import validated
+from jaxrl_offline.settings import Finite, Refits, validated
 
-logger = logging.getLogger(__name__)
+Subject: TypeAlias = Run | Policy | Callable[[Any], Any] | str
 
 RESULTS = "evaluation.json"
 SIGNALS = ("reward", "cost")
+ESTIMATORS = ("fqe", "lstd", "model", "is", "pdis", "wis", "wpdis", "dr", "wdr", "marginal_dr")
+_FAILED = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
+
+
+@dataclass(frozen=True)
+class _Options:
+    refits: Refits | None
+    worst_return: Finite | None
 
 
 def evaluate(
-    subject: Run | Policy,
+    subject: Subject,
     data: ReplayBuffer | Data,
     *,
     gamma: float | None = None,
     horizon: float | None = None,
     signal: Literal["reward", "cost"] = "reward",
+    estimators: str | Sequence[str] | None = None,
+    refits: int | None = None,
+    sensitivity: bool = False,
+    worst_return: float | None = None,
+    assume_unconfounded: bool = False,
     fqe: Mapping[str, Any] | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -48,57 +68,116 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Evaluation:
-    """Estimate each policy's mean return from the log's first states, with one FQE fit per healthy trial.
+    """Estimate the mean return of a run's trials, a policy, a function, "uniform", or columns such as "pi_*".
 
     The discount defaults to the run's, and the horizon to the log's time limit; `math.inf` asks for none. `fqe` holds
     settings of `FQE`, and `steps` is its budget. `out` keeps the results, and checkpoints to resume from.
     """
-    trials, policies = trials_and_policies(subject)
-    if any(isinstance(policy, BeliefPolicy) for policy in policies.values()):
-        raise InputError("FQE cannot evaluate a policy that holds a belief. Use rollout, or model_value in Python.")
-    logged = data_for(subject, data)
-    if logged.offline is not None and logged.offline.any():
-        logger.warning("Some episodes are offline. The estimate does not correct for what their observations hide.")
-    check_first_states(logged)
-    buffer = _with_signal(logged, signal)
-    objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
+    options, names = validated(_Options(refits, worst_return)), _estimator_names(estimators, refits)
+    trials, policies = _trials_and_policies(subject)
     settings = validated(
         RunSettings(len(policies), seed, steps, checkpoint_every=checkpoint_every, keep_checkpoints=keep_checkpoints)
     )
+    whole = data_for(subject, data)
+    logged = unconfounded_part(whole, assume_unconfounded)
+    check_first_states(logged)
+    buffer = _with_signal(logged, signal)
+    objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
+    check_bellman_targets(buffer, objective.gamma, objective.horizon)
+    check_inputs_fit_memory(buffer, len(policies) * (1 + (options.refits or 0)))
+    evidence = Evidence(buffer, objective, seed, seen_rewards=logged.rewards)
+    _check_worst_return(evidence, options.worst_return, signal)
+
+    behaviour = Behaviour(evidence)
     view = PolicyView.of(buffer, scaling_of(subject))
-    estimator = FQEEstimator.prepare(list(policies.values()), buffer, view, objective, fqe or {}, settings, progress)
-    target = {"signal": signal, "trials": list(policies), "policy": estimator.policy_fingerprint()}
+    assessments = {
+        trial: Assessment(behaviour, _target(policy, evidence, view, trial_seed))
+        for (trial, policy), trial_seed in zip(policies.items(), settings.seed_values, strict=True)
+    }
+    own_data = _is_training_data(subject, whole, logged)
+    request = Request(
+        names, estimators is not None, bool(own_data), sensitivity, options.worst_return, signal == "reward"
+    )
+    fitter = FQEEstimator.prepare(
+        assessments, fqe or {}, settings, options.refits or 0, progress, wanted="fqe" in names
+    )
 
     folder = None if out is None else RunFolder(out)
-    record = RunRecord.of(estimator.fqe, buffer, with_defaults(estimator.settings, estimator.fqe, folder), target)
-    with folder.writing(record) if folder else nullcontext():
-        estimates = dict(zip(policies, estimator.estimate(folder, progress), strict=True))
-        failed = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
-        rows = [EvaluatedTrial(**asdict(row), estimates={"fqe": estimates.get(row.trial, failed)}) for row in trials]
+    with folder.writing(fitter.record(signal, folder)) if folder else nullcontext():
+        fitted = fitter.estimate(folder, progress)
+        judged = {trial: judge(assessment, request, fitted.get(trial)) for trial, assessment in assessments.items()}
+        failed = {"estimates": dict.fromkeys(names, _FAILED)}
+        rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
             signal=signal,
-            logged_value=logged_value(buffer, objective.gamma, objective.horizon),
-            same_data_as_training=(
-                subject.record.data.fingerprint == fingerprint(logged) if isinstance(subject, Run) else None
-            ),
+            logged_value=evidence.logged_value,
+            same_data_as_training=own_data,
             trials=rows,
-            mean_estimates={"fqe": mean_over_seeds([row.estimates["fqe"].value for row in rows])},
+            mean_estimates={name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names},
+            episodes=buffer.episodes,
+            time_outs=_time_outs(evidence),
+            resampled="episodes" if buffer.groups is None else "groups",
+            propensities=behaviour.source if any(each.weights for each in assessments.values()) else None,
         )
         if folder:
             folder.write_json(RESULTS, asdict(result))
     return result
 
 
-def data_for(subject: Run | Policy, data: ReplayBuffer | Data, **options: Any) -> ReplayBuffer:
+def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> ReplayBuffer:
     """A run remembers how its log was read. `options` override that."""
+    if isinstance(subject, str) and subject != "uniform":
+        options["columns"] = options.get("columns", {}) | {"target": subject}
     if not isinstance(subject, Run):
         return as_buffer(data, DataOptions.parse(options))
     trained_on = subject.record.data
     if is_table_source(data):  # A smaller table may be too short to show the kind of action.
         options = {"actions": trained_on.action_space["kind"]} | options
     return as_remembered(data, trained_on.options, options)
+
+
+def _estimator_names(estimators: str | Sequence[str] | None, refits: int | None) -> list[str]:
+    given = ESTIMATORS if estimators is None else estimators.split(",") if isinstance(estimators, str) else estimators
+    names = list(dict.fromkeys(str(name).strip().lower() for name in given))
+    for name in names or [""]:
+        if name not in ESTIMATORS:
+            raise InputError(f'Unknown estimator "{name}". {suggest(name, ESTIMATORS)}')
+    if refits and "fqe" not in names:
+        raise InputError("--refits gives FQE its interval, but fqe is not among the --estimators.")
+    return names
+
+
+def _trials_and_policies(subject: Subject) -> tuple[list[Trial], Mapping[int, Any]]:
+    if isinstance(subject, str) and subject != "uniform" and not any(mark in subject for mark in "*,"):
+        raise InputError(
+            f'The target "{subject}" is neither uniform nor columns such as "pi_*". A run\'s folder goes before the '
+            "options, or in Python through restore()."
+        )
+    if isinstance(subject, Run | Policy) or not (isinstance(subject, str) or callable(subject)):
+        return trials_and_policies(subject)
+    return [Trial(0, None, {}, "ok")], {0: subject}
+
+
+def _target(policy: Subject, evidence: Evidence, view: PolicyView, seed: int) -> Target:
+    if isinstance(policy, Policy):
+        return policy_target(policy, evidence, view, seed)
+    if callable(policy):
+        return function_target(policy, evidence)
+    return uniform_target(evidence, seed) if policy == "uniform" else column_target(evidence)
+
+
+def _is_training_data(subject: Subject, whole: ReplayBuffer, used: ReplayBuffer) -> bool | None:
+    if isinstance(subject, Run):
+        record = subject.record.data
+        same = fingerprint(whole) in (record.fingerprint, record.part_of)
+        return same or bool(record.sketch and record.sketch.shares_episodes_with(used))
+    # A trained policy carries the means and spreads of its log.
+    scaling, statistics = scaling_of(subject), ("observation_mean", "observation_std", "reward_unit")
+    if scaling and all(np.array_equal(getattr(scaling, name), getattr(whole.scaling, name)) for name in statistics):
+        return True
+    return None
 
 
 def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:
@@ -111,3 +190,16 @@ def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:
             f'{buffer.name} has no costs to evaluate. Store them under the key "costs", or in a column "cost".'
         )
     return buffer.with_rewards(buffer.costs)
+
+
+def _check_worst_return(evidence: Evidence, worst: float | None, signal: str) -> None:
+    sign = 1 if signal == "reward" else -1
+    logged = (sign * evidence.returns[evidence.hidden == 0]).min(initial=np.inf)
+    if worst is not None and logged < sign * worst - 1e-6 * abs(worst):
+        raise InputError(f"--worst-return is {worst:g}, but a logged episode's is worse: {sign * logged:g}.")
+
+
+def _time_outs(evidence: Evidence) -> str:
+    if evidence.buffer.terminated[evidence.buffer.last_rows].all():
+        return "none"
+    return "continued" if evidence.hidden[:-1].any() else "at the horizon"

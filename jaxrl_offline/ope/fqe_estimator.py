@@ -1,4 +1,4 @@
-"""FQE as an estimator: fit one per policy in the common loop, then check each fit before giving its value."""
+"""FQE as an estimator: fit each policy and its bootstrap refits in the common loop, then check each fit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,30 +6,23 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from scipy.special import stdtrit
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
-from jaxrl_offline.ope import refusals
-from jaxrl_offline.ope.fqe_setup import (
-    check_inputs_fit_memory,
-    default_budget,
-    effective_horizon,
-    fqe_inputs,
-    with_clock,
-)
-from jaxrl_offline.ope.neighbours import Neighbours
+from jaxrl_offline.ope import fqe_refusals, rules
+from jaxrl_offline.ope.assessment import Assessment
+from jaxrl_offline.ope.fqe_setup import default_budget, effective_horizon, fqe_inputs, with_clock
+from jaxrl_offline.ope.intervals import TAIL, resampled_counts
 from jaxrl_offline.ope.results import Estimate
-from jaxrl_offline.ope.view import PolicyView
-from jaxrl_offline.ope.walks import Walks, walk
-from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.loop import Fit, fit
-from jaxrl_offline.runs.objective import Objective
+from jaxrl_offline.runs.loop import Fit, fit, with_defaults
 from jaxrl_offline.runs.progress_bar import progress_bar
-from jaxrl_offline.settings import parse_settings
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.settings import parse_settings, validated
 
 MIN_READINGS = 40
 
@@ -39,66 +32,111 @@ class FQEEstimator:
     fqe: FQE
     buffer: ReplayBuffer
     settings: RunSettings
+    assessments: Mapping[int, Assessment]
     inputs: list[FQEInputs]
+    """One for each policy, then one for each in every resample. Empty if FQE is not to be fitted."""
+    refused: str | None = None
 
     @classmethod
     def prepare(
         cls,
-        policies: list[Policy],
-        buffer: ReplayBuffer,
-        view: PolicyView,
-        objective: Objective,
+        assessments: Mapping[int, Assessment],
         overrides: Mapping[str, Any],
         settings: RunSettings,
+        refits: int,
         show_progress: bool,
+        wanted: bool,
     ) -> Self:
-        """Check the settings and the data, settle the budget, and call each policy over the log."""
+        """Check the settings, settle the budget, and call each policy over the log."""
+        first = next(iter(assessments.values()))
+        evidence, buffer = first.evidence, first.evidence.buffer
         for name in {"gamma", "horizon"} & set(overrides):
             raise InputError(f'"learner.{name}" names the value, not how it is fitted. Pass --{name} instead.')
         if "steps" in overrides:
             raise InputError("The budget is not among FQE's own settings. Pass it as evaluate(..., steps=N).")
-        named = {"gamma": objective.gamma, "horizon": objective.horizon}
+        named = {"gamma": evidence.gamma, "horizon": evidence.horizon}
         fqe = with_clock(parse_settings(FQE, {**overrides, **named}, prefix="learner."), buffer)
+        if not wanted or first.target.uses_history:
+            return cls(
+                fqe,
+                buffer,
+                replace(settings, steps=1),
+                assessments,
+                [],
+                (wanted and rules.history_refusal(first)) or None,
+            )
+
+        if not first.target.knows_time_outs:
+            has_target = buffer.has_target.copy()
+            has_target[buffer.last_rows] = buffer.terminated[buffer.last_rows]
+            buffer = buffer.replace(has_target=has_target)
         fqe.check(buffer)
-        check_inputs_fit_memory(buffer, len(policies))
         steps = settings.steps or fqe.decay_steps or default_budget(fqe, buffer)
         fqe = fqe.replace(decay_steps=fqe.decay_steps or steps)
-        settings = replace(settings, steps=steps, log_every=min(fqe.chunk_steps, -(-steps // MIN_READINGS)))
-        bar = progress_bar(show_progress, iterable=policies, desc="policy actions", unit="trial")
-        inputs = [
-            fqe_inputs(fqe, policy, buffer, view, seed) for policy, seed in zip(bar, settings.seed_values, strict=True)
-        ]
-        return cls(fqe, buffer, settings, inputs)
+        log_every = min(fqe.chunk_steps, -(-steps // MIN_READINGS))
+        settings = validated(replace(settings, seeds=len(assessments) * (1 + refits), steps=steps, log_every=log_every))
+        bar = progress_bar(show_progress, iterable=assessments.values(), desc="policy actions", unit="trial")
+        inputs = [fqe_inputs(fqe, buffer, assessment.target.choices) for assessment in bar]
+        if refits:
+            counts = resampled_counts(evidence.units.max() + 1, refits, np.random.default_rng(evidence.seed))
+            copies = np.vstack([np.ones_like(counts[:1]), counts])[:, evidence.units].astype(np.int32)
+            inputs = [each.replace(copies=resample) for resample in copies for each in inputs]
+        return cls(fqe, buffer, settings, assessments, inputs)
 
-    def policy_fingerprint(self) -> str:
-        """Of what the policies do, because a policy's code can change while its arrays stay the same."""
-        return hash_arrays(array for trial in self.inputs for array in (trial.next_actions, trial.first_actions))[:16]
+    def record(self, signal: str, folder: RunFolder) -> RunRecord:
+        """The policies are known by what they do, because their code can change while their arrays stay the same."""
+        targets = [assessment.target for assessment in self.assessments.values()]
+        if self.inputs or targets[0].log_probabilities is None:
+            policy = hash_arrays(array for target in targets for array in target.choices)
+        else:
+            policy = hash_arrays(target.log_probabilities for target in targets)
+        target = {"signal": signal, "trials": list(self.assessments), "policy": policy[:16]}
+        return RunRecord.of(self.fqe, self.buffer, with_defaults(self.settings, self.fqe, folder), target)
 
-    def estimate(self, folder: RunFolder | None, show_progress: bool) -> list[Estimate]:
-        neighbours = Neighbours(self.buffer)
-        reach = min(self.fqe.full_horizon, 3 * effective_horizon(self.fqe, self.buffer))
-        walks = [walk(self.buffer, neighbours, inputs, reach) for inputs in self.inputs]
-        unlogged = [refusals.unlogged_actions(trial, self.buffer, self.fqe.gamma) for trial in walks]
-        if all(unlogged):
-            return [Estimate(refused=reason) for reason in unlogged]
+    def estimate(self, folder: RunFolder | None, show_progress: bool) -> dict[int, Estimate]:
+        if not self.inputs:
+            return dict.fromkeys(self.assessments, Estimate(refused=self.refused)) if self.refused else {}
+        unlogged = {trial: fqe_refusals.unlogged_actions(each) for trial, each in self.assessments.items()}
+        if all(unlogged.values()):
+            return {trial: Estimate(refused=reason) for trial, reason in unlogged.items()}
 
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *self.inputs)
         result = fit(self.fqe, self.buffer, self.settings, inputs=stacked, folder=folder, show_progress=show_progress)
-        return [
-            Estimate(refused=reason) if reason else self._checked_estimate(result, trial, walks[trial])
-            for trial, reason in enumerate(unlogged)
-        ]
+        return {
+            trial: Estimate(refused=reason)
+            if reason
+            else self._checked_estimate(result, index, self.assessments[trial])
+            for index, (trial, reason) in enumerate(unlogged.items())
+        }
 
-    def _checked_estimate(self, result: Fit, trial: int, walks: Walks) -> Estimate:
-        if failed_at := result.progress.failed_at[trial]:
+    def _checked_estimate(self, result: Fit, index: int, assessment: Assessment) -> Estimate:
+        if failed_at := result.progress.failed_at[index]:
             return Estimate(refused=f"FQE turned non-finite by step {failed_at:,}. Lower learner.learning_rate.")
-        inputs, horizon = self.inputs[trial], effective_horizon(self.fqe, self.buffer)
-        state = jax.tree.map(lambda array: array[trial], result.progress.state)
-        readings = {row["step"]: row["estimate"] for row in result.metrics if row["trial"] == trial}
+        inputs, horizon = self.inputs[index], effective_horizon(self.fqe.gamma, self.fqe.full_horizon, self.buffer)
+        state, readings = self._outcome(result, index)
         spread = float(inputs.value_scale * self.buffer.scaling.reward_unit)
-        reason = refusals.unsettled(self.fqe, readings, result.step, horizon, spread) or refusals.pinned(
-            self.fqe, state, self.buffer, inputs, walks, horizon
+        reason = fqe_refusals.unsettled(self.fqe, readings, result.step, horizon, spread) or fqe_refusals.pinned(
+            self.fqe, state, self.buffer, inputs, assessment.walks, horizon
         )
         if reason:
             return Estimate(refused=reason)
-        return Estimate(value=float(self.fqe.corrected(readings[result.step], state, self.buffer, inputs)))
+
+        fits = range(index, len(self.inputs), len(self.assessments))
+        if len(fits) == 1 or result.progress.failed_at[fits].any():
+            doubt = "Some refits turned non-finite." if len(fits) > 1 else "FQE's interval needs --refits N."
+            return Estimate(self._value(result, index), withheld=doubt)
+        value, *refitted = (self._value(result, each) for each in fits)
+        # About the estimate, not about their own mean: a gap between the two is error too.
+        error = float(np.sqrt(np.mean(np.square(np.subtract(refitted, value)))))
+        freedom = min(len(refitted), max(assessment.evidence.resampler.effective_units - 1, 1))
+        margin = float(stdtrit(freedom, 1 - TAIL)) * error
+        return Estimate(value, value - margin, value + margin, interval="approximate", standard_error=error)
+
+    def _value(self, result: Fit, index: int) -> float:
+        state, readings = self._outcome(result, index)
+        return float(self.fqe.corrected(readings[result.step], state, self.buffer.for_learners(), self.inputs[index]))
+
+    def _outcome(self, result: Fit, index: int) -> tuple[Any, dict[int, float]]:
+        """A fit's last state, and its estimates by step."""
+        state = jax.tree.map(lambda array: array[index], result.progress.state)
+        return state, {row["step"]: row["estimate"] for row in result.metrics if row["trial"] == index}

@@ -12,14 +12,11 @@ from jaxrl_offline.data.episodes import deadline, time_steps
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
-from jaxrl_offline.ope.target import choices_over
-from jaxrl_offline.ope.view import PolicyView
-from jaxrl_offline.policies import Policy
+from jaxrl_offline.ope.target import Choices
 
 MIN_STEPS = 10_000
 MAX_DEFAULT_STEPS = 2_000_000
 BACKUPS_PER_HORIZON = 6
-FIRST_STATE_DRAWS = 4096
 
 
 def with_clock(fqe: FQE, buffer: ReplayBuffer) -> FQE:
@@ -35,9 +32,9 @@ def with_clock(fqe: FQE, buffer: ReplayBuffer) -> FQE:
     return fqe.replace(logged_time=True, horizon=int(min(fqe.full_horizon, longest)))
 
 
-def effective_horizon(fqe: FQE, buffer: ReplayBuffer) -> float:
+def effective_horizon(gamma: float, horizon: float, buffer: ReplayBuffer) -> float:
     """About how many steps a reward must be carried back."""
-    steps = float(discounted_steps(fqe.gamma, fqe.full_horizon))
+    steps = float(discounted_steps(gamma, horizon))
     if buffer.terminated[buffer.last_rows[:-1]].all() and buffer.terminated.any():
         # A better policy may outlast every logged episode. The budget's margin and the settling check cover that.
         return min(steps, float(buffer.episode_lengths.max()))
@@ -46,7 +43,7 @@ def effective_horizon(fqe: FQE, buffer: ReplayBuffer) -> float:
 
 def default_budget(fqe: FQE, buffer: ReplayBuffer) -> int:
     """The target network carries values back one step in about 1 / `target_rate` updates."""
-    horizon = effective_horizon(fqe, buffer)
+    horizon = effective_horizon(fqe.gamma, fqe.full_horizon, buffer)
     steps = max(MIN_STEPS, 1000 * math.ceil(BACKUPS_PER_HORIZON * horizon / fqe.target_rate / 1000))
     if steps > MAX_DEFAULT_STEPS:
         raise InputError(
@@ -60,23 +57,16 @@ def check_inputs_fit_memory(buffer: ReplayBuffer, trials: int) -> None:
     size, limit = 4 * trials * buffer.steps * buffer.action_space.size, psutil.virtual_memory().total // 8
     if size > limit:
         raise InputError(
-            f"The actions of {trials} policies over {buffer.steps:,} rows take {size / 1e9:,.1f} GB; the limit is an "
-            f"eighth of this machine's memory, {limit / 1e9:,.1f} GB. Evaluate fewer policies or rows at a time."
+            f"The actions of {trials} policies and refits over {buffer.steps:,} rows take {size / 1e9:,.1f} GB; the "
+            f"limit is an eighth of this machine's memory, {limit / 1e9:,.1f} GB. Evaluate fewer of them at a time."
         )
 
 
-def fqe_inputs(fqe: FQE, policy: Policy, buffer: ReplayBuffer, view: PolicyView, seed: int) -> FQEInputs:
-    """One trial's inputs, on the host. The policy is called here, once, and never during fitting."""
-    next_key, first_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31))
-    draws = min(32, -(-FIRST_STATE_DRAWS // buffer.episodes))
-    first_observations = np.repeat(buffer.observations[buffer.first_rows], draws, axis=0)
-    next_actions = choices_over(policy, buffer, view, buffer.next_observations, next_key)
-    first_actions = choices_over(policy, buffer, view, first_observations, first_key)
-
+def fqe_inputs(fqe: FQE, buffer: ReplayBuffer, choices: Choices) -> FQEInputs:
     returns = _logged_returns_to_go(fqe, buffer) / buffer.scaling.reward_unit
     return FQEInputs(
-        next_actions=next_actions,
-        first_actions=first_actions.reshape(buffer.episodes, draws, -1),
+        next_actions=choices.next_actions,
+        first_actions=choices.first_actions,
         extremes=RewardExtremes.of(buffer),
         value_offset=jax.numpy.float32(returns.mean()),
         value_scale=jax.numpy.float32(max(returns.std(), 1)),

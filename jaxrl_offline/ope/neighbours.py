@@ -29,6 +29,8 @@ class Matches:
     never_logged: np.ndarray
     """The action is absent from the whole log, or from the many visits to this very observation."""
     not_logged_nearby: np.ndarray
+    action_gaps: np.ndarray
+    """To the nearest of the neighbours' actions."""
 
 
 class Neighbours:
@@ -81,7 +83,7 @@ class Neighbours:
         best = (unlikeness / rng.uniform(0.5, 1, unlikeness.shape)).argmin(axis=1)
         chosen = pairs[np.arange(len(pairs)), best]
         rows = self._rows_by_pair[self._starts[chosen] + rng.integers(self._counts[chosen])]
-        return Matches(rows, never_logged=never, not_logged_nearby=absent)
+        return Matches(rows, never_logged=never, not_logged_nearby=absent, action_gaps=gaps.min(axis=1))
 
     def _standardize(self, observations: np.ndarray) -> np.ndarray:
         """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""

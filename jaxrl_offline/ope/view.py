@@ -25,6 +25,8 @@ class PolicyView:
     """Where the log has each of the policy's columns. None if they are the same."""
     recoding: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     """For a policy's column of text, the log's codes and the policy's for each."""
+    action_names: tuple[str, ...] | None = None
+    """What the policy's codes stand for, if that is text."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer, trained: Scaling | None) -> Self:
@@ -38,11 +40,12 @@ class PolicyView:
                 f"actions, but the run has {trained.width} features and {trained.action_space.kind} actions. "
                 "Check that they belong together."
             )
+        names = trained.action_space.names if isinstance(trained.action_space, Discrete) else None
         if ours and theirs:
-            return cls(_action_space(buffer, trained), *_by_name(buffer, ours, theirs, trained))
+            return cls(_action_space(buffer, trained), *_by_name(buffer, ours, theirs, trained), names)
         if schema := ours or theirs:
             _check_positions_suffice(buffer, schema, trained)
-        return cls(_action_space(buffer, trained))
+        return cls(_action_space(buffer, trained), action_names=names)
 
     def observations(self, logged: np.ndarray) -> np.ndarray:
         if self.columns is None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.ope.neighbours import Neighbours
+from jaxrl_offline.ope.target import Choices
 
 MAX_LENGTH = 1000
 MAX_WALKS = 1000
@@ -28,6 +28,9 @@ class Walks:
     observations: np.ndarray
     choices: np.ndarray
     """The policy's encoded action, or its probabilities."""
+    actions: np.ndarray
+    """As `Neighbours` takes them."""
+    action_gaps: np.ndarray
     rows: np.ndarray
     """The logged transition that stood in for the step."""
     never_logged: np.ndarray
@@ -35,7 +38,7 @@ class Walks:
     not_logged_nearby: np.ndarray
 
 
-def walk(buffer: ReplayBuffer, neighbours: Neighbours, inputs: FQEInputs, length: float) -> Walks:
+def walk(buffer: ReplayBuffer, neighbours: Neighbours, inputs: Choices, length: float) -> Walks:
     rng = np.random.default_rng(0)
     length = math.ceil(min(length, MAX_LENGTH))
     # Searches are shared between walks at the same observation, so a log with few of those can afford many walks.
@@ -49,7 +52,8 @@ def walk(buffer: ReplayBuffer, neighbours: Neighbours, inputs: FQEInputs, length
         actions = _draw_labels(choices, rng) if isinstance(buffer.action_space, Discrete) else choices
         found = neighbours.match(observations, actions, rng)
         times = np.full(len(observations), time)
-        steps.append((times, observations, choices, found.rows, found.never_logged, found.not_logged_nearby))
+        flags = found.never_logged, found.not_logged_nearby
+        steps.append((times, observations, choices, actions, found.action_gaps, found.rows, *flags))
         rows = found.rows[~found.never_logged & ~buffer.terminated[found.rows]]
         if not rows.size:
             break

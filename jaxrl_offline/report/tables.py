@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from jaxrl_offline.runs.statistics import SeedMean
 
@@ -19,6 +20,14 @@ def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if math.isfinite(value) and abs(value) >= 9999.5 else f"{value:.4g}"
     return str(value)
+
+
+def paragraphs(*parts: list[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def objective_text(result: Any) -> str:
+    return f"gamma {result.gamma:g}, horizon {result.horizon or 'infinite'}"
 
 
 def seed_mean_line(label: str, mean: SeedMean) -> str:

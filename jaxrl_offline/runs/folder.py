@@ -76,10 +76,13 @@ class RunFolder:
             if conflict := stored.conflict_with(record):
                 raise InputError(f"{self.path} holds a run with {conflict}. Repeat that run, or choose another --out.")
             return stored
+        self.check_free()
+        return None
+
+    def check_free(self) -> None:
         own_files = {_LOCK, _draft_of(RECORD)}
         if self.path.is_file() or any(entry.name not in own_files for entry in self.path.glob("*")):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
-        return None
 
     def write_json(self, name: str, content: Any) -> None:
         """Replace a file in one move, so that a kill leaves the old version or the new one."""

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.run import Run
 from jaxrl_offline.settings import Count, Fraction, validated
 
@@ -17,9 +16,7 @@ class Objective:
     """None is infinite."""
 
 
-def resolve_objective(
-    subject: Run | Policy, gamma: float | None, horizon: float | None, time_limit: int | None
-) -> Objective:
+def resolve_objective(subject: object, gamma: float | None, horizon: float | None, time_limit: int | None) -> Objective:
     """By default, the discount that a run was trained with and the log's time limit. `math.inf` asks for no limit."""
     if gamma is None:
         gamma = subject.learner.gamma if isinstance(subject, Run) else DEFAULT_GAMMA

@@ -13,11 +13,13 @@ from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.sequences import Sequences
+from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.learners import Learner, learner_config
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.settings import settings_of
+from jaxrl_offline.tabular.counts import CountedLog
 
 FORMAT_VERSION = 2
 _LIBRARIES = ("jaxrl-offline", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -35,6 +37,11 @@ class DataRecord:
     schema: Schema | None = None
     alphabet_sizes: tuple[int, int, int] | None = None
     """For the causal learner: how many observations, rewards and endings there are."""
+    states: int | None = None
+    """For a tabular learner."""
+    sketch: Sketch | None = None
+    part_of: str | None = None
+    """The fingerprint of the log from which `improve` took these episodes."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -47,6 +54,9 @@ class DataRecord:
             time_limit=time_limit(buffer),
             schema=buffer.schema,
             alphabet_sizes=buffer.sequences.alphabet.sizes if buffer.sequences else None,
+            states=buffer.counted.counts.states if buffer.counted else None,
+            sketch=Sketch.of(buffer),
+            part_of=buffer.part_of,
         )
 
     def same_log_as(self, other: "DataRecord") -> bool:
@@ -67,6 +77,7 @@ class DataRecord:
             episode_bounds=np.arange(2, dtype=np.int32),
             scaling=Scaling.fit(observations, rewards, space, self.schema),
             sequences=Sequences.placeholder(sizes, self.observation_size, space.size) if sizes else None,
+            counted=CountedLog.placeholder(self.states, self.observation_size) if self.states else None,
         )
 
 

@@ -85,7 +85,7 @@ def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
     return subject.policy(trial) if isinstance(subject, Run) else trials_and_policies(subject)[1][0]
 
 
-def scaling_of(subject: Run | Policy) -> Scaling | None:
+def scaling_of(subject: object) -> Scaling | None:
     """The columns and actions that a policy was trained on. None for one written by hand."""
     scaling = getattr(
         subject.record.data.placeholder_buffer() if isinstance(subject, Run) else subject, "scaling", None

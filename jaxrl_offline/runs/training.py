@@ -53,6 +53,7 @@ def train(
         learner, buffer = _prepared(learner, buffer, run_settings, folder, progress)
     elif buffer.offline is not None and buffer.offline.any():
         logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
+    buffer = learner.prepared(buffer)
     record = RunRecord.of(learner, buffer, run_settings)
 
     def roll_out(current: Progress) -> dict[int, Row]:

@@ -67,6 +67,15 @@ def folder(prepared, monkeypatch):
         ("evaluate run --data log.npz --set step=5", 'Did you mean "steps"'),
         ("evaluate run --data log.npz --step 5", "no checkpoint at step 5"),
         ("evaluate run --data log.npz --out run", "run holds a run with another config"),
+        ("evaluate --data log.npz", "Name one policy"),
+        ("evaluate run --data log.npz --target uniform", "Name one policy"),
+        ("evaluate --data log.npz --target run", "neither uniform nor columns"),
+        ("evaluate --data log.npz --target uniform --refits 1", '"refits" is 1'),
+        ("evaluate --data log.npz --target uniform --refits 5 --estimators is", "fqe is not among"),
+        ("evaluate --data log.npz --target uniform --worst-return 50", "a logged episode's is worse"),
+        ("improve --data log.npz --out run", "that improve did not make"),
+        ("improve --data log.npz --out notes", "is not a run"),
+        ("improve --data log.npz --horizon 20 --out new", "--horizon 12"),
         ("inspect floats.npz", "--actions discrete"),
     ],
 )
@@ -97,7 +106,7 @@ def test_flags_override_the_config_and_the_run_remembers_its_data_options(folder
     assert (result["gamma"], result["horizon"]) == (0.99, None)
     for trial in result["trials"]:
         assert "not settled" in trial["estimates"]["fqe"]["refused"]
-        assert (trial["primary"], trial["overlap"]) == (None, {"ess": None, "mean_weight": None})
+        assert trial["primary"] is None and trial["overlap"]["ess"] >= 0 and trial["overlap"]["mean_weight"] >= 0
 
 
 def test_rollout_prints_what_the_api_returns(folder):

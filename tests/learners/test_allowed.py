@@ -6,9 +6,11 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.learners.tabular import TabularLearner
 
 DISCRETE = [name for name, learner in jo.LEARNERS.items() if "discrete" in learner.action_kinds]
-DISCRETE.remove("causal")  # It has no Q network, and its own test below.
+TABULAR = [name for name in DISCRETE if issubclass(jo.LEARNERS[name], TabularLearner)]
+NEURAL = [name for name in DISCRETE if name not in (*TABULAR, "causal")]
 
 
 def vault_log():
@@ -29,7 +31,7 @@ def vault_log():
     return pa.Table.from_pylist(rows)
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", NEURAL)
 def test_values_and_choices_heed_what_is_allowed(name):
     table = vault_log()
     settings = {"discrete_bcq": {"threshold": 0, "target_rate": 0.05}, "fqi": {"steps_per_round": 200}}[name]
@@ -47,6 +49,15 @@ def test_values_and_choices_heed_what_is_allowed(name):
     for nothing_allowed in (dict.fromkeys(rows, 0), np.zeros(5)):
         with pytest.raises(jo.InputError, match="none of the logged actions"):
             policy.act(nothing_allowed, jax.random.key(0))
+
+
+@pytest.mark.parametrize("name", TABULAR)
+def test_tables_heed_what_is_allowed_even_in_an_unseen_state(name):
+    table = vault_log()
+    policy = jo.train(jo.LEARNERS[name](gamma=1), jo.load_dataset(table, episode_end="terminal"), steps=100).policy()
+    assert jo.predict(policy, table[:4])["action"].to_pylist() == ["sneak", "leave", "sneak", "grab"]
+    unseen = {"obs": 7, "allowed_grab": 1, "allowed_knock": 1, "allowed_leave": 0, "allowed_sneak": 0}
+    assert policy.probabilities(unseen) == pytest.approx([1 / 3, 2 / 3, 0, 0])
 
 
 def test_the_causal_planner_heeds_what_is_allowed():

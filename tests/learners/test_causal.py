@@ -13,8 +13,9 @@ from jaxrl_offline.causal.coding import CodedLog
 from jaxrl_offline.causal.packing import Packer
 from jaxrl_offline.causal.sizing import choose_states, fewest_states
 from jaxrl_offline.causal.tables import Tables
+from jaxrl_offline.data.episodes import episode_returns
 from jaxrl_offline.runs.causal_setup import CausalSetup
-from tests.logs import TINY, assert_identical, one_step_log, random_log, symbolic_log
+from tests.logs import TINY, assert_identical, one_step_log, symbolic_log
 
 DOOR, TIGER = jo.TASKS["door"], jo.TASKS["tiger-10"]
 
@@ -153,10 +154,15 @@ def test_a_broken_history_is_refused(tiger_run, change, message):
 
 
 @same_worker
-def test_one_observation_is_not_enough_for_act_or_fqe(tiger_run):
-    for attempt in (lambda: tiger_run.policy().act(0, jax.random.key(0)), lambda: jo.evaluate(tiger_run, random_log())):
-        with pytest.raises(jo.InputError, match="holds a belief"):
-            attempt()
+def test_a_belief_is_evaluated_by_weights_alone(tiger_run):
+    with pytest.raises(jo.InputError, match="holds a belief"):
+        tiger_run.policy().act(0, jax.random.key(0))
+    log = jo.TASKS["tiger-10"].sample(20_000, seed=1)
+    trial = jo.evaluate(tiger_run, log, gamma=1, horizon=3).trials[0]
+    for name in ("fqe", "lstd", "model", "marginal_dr"):
+        assert "holds a belief" in trial.estimates[name].refused
+    played = jo.TASKS["tiger-10"].sample(20_000, tiger_run.policy(), seed=2)
+    assert trial.estimates["wis"].low < episode_returns(played, 1, 3).mean() < trial.estimates["wis"].high
 
 
 def test_what_online_episodes_never_tried_gets_no_number():

@@ -13,6 +13,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
+from jaxrl_offline.learners.tabular import TabularLearner
 from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.chunk import finish_trials, init_trials, train_chunk
 from jaxrl_offline.runs.config import RunSettings
@@ -33,6 +34,8 @@ def set_up(case, seeds):
     learner, kind = CASES[case]
     if isinstance(learner, jo.Causal):
         return *CausalSetup.of(learner, symbolic_log()).prepared(seeds, None, progress=False), None
+    if isinstance(learner, TabularLearner):
+        return learner, learner.prepared(symbolic_log().replace(offline=None)), None
     log = random_log(kind)
     if not isinstance(learner, jo.FQE):
         return learner, log, None
@@ -75,7 +78,8 @@ def test_every_learned_array_moves(case):
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         name = jax.tree_util.keystr(path)
         moved = (old != new).reshape(3, -1).any(axis=1)
-        assert moved.tolist() == [not re.search("scaling|alphabet|knows_first_reward|tried", name)] * 3, name
+        fixed = "scaling|alphabet|knows_first_reward|tried|observations|logged_shares|worst_return"
+        assert moved.tolist() == [not re.search(fixed, name)] * 3, name
 
 
 @every_learner

@@ -16,7 +16,7 @@ ALWAYS_RIGHT = np.tile([0.0, 1.0], (STATES, 1))
 
 
 def estimate(policy, log, **options):
-    result = jo.evaluate(policy, log, **options).trials[0].estimates["fqe"]
+    result = jo.evaluate(policy, log, estimators="fqe", **options).trials[0].estimates["fqe"]
     assert result.refused is None
     return result.value
 
@@ -75,6 +75,25 @@ def test_rare_rewards_evaluate_to_their_mean():
     observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
     log = one_step_log(observations, np.ones(20_000, int), rewards)
     assert estimate(AlwaysOne(), log) == pytest.approx(rewards.mean(), rel=0.01)
+
+
+def test_refits_resample_whole_groups():
+    """Rows repeat within each of 40 groups, so the error of the mean is that of 40 numbers and not of 2,000."""
+    means = np.random.default_rng(0).normal(size=40)
+    log = one_step_log(np.ones(2000), np.ones(2000, int), means.repeat(50)).replace(groups=np.arange(40).repeat(50))
+    options = {"estimators": "fqe", "steps": 600, "fqe": {"hidden": [], "learning_rate": 0.03}}
+    trial = jo.evaluate(AlwaysOne(), log, refits=40, **options).trials[0]
+    found = trial.estimates["fqe"]
+    assert found.value == pytest.approx(means.mean(), abs=0.01)
+    assert found.standard_error == pytest.approx(means.std() / 40**0.5, rel=0.25)
+    assert (found.high - found.value) / found.standard_error == pytest.approx(2.023, abs=0.001)
+    assert trial.primary is None  # Weights exist, so a doubly robust estimate is the one to ask for.
+
+
+def test_a_resample_draws_each_episode_as_often_as_it_holds_it():
+    log = jo.from_arrays(observations=range(6), actions=[0] * 6, rewards=[0] * 6, terminated=[1, 0, 1, 0, 0, 1])
+    rows = jax.device_put(log).sample_rows(jax.random.key(0), 50_000, jnp.array([2, 0, 1]))
+    assert np.bincount(rows) / 10_000 == pytest.approx([2, 0, 0, 1, 1, 1], abs=0.03)
 
 
 class AlwaysOne(jo.Policy):

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope import refusals
+from jaxrl_offline.ope import fqe_refusals
 from jaxrl_offline.ope.fqe_setup import default_budget, fqe_inputs
-from jaxrl_offline.ope.neighbours import Neighbours
-from jaxrl_offline.ope.view import PolicyView
-from jaxrl_offline.ope.walks import walk
 from tests.corridor import STATES, TablePolicy, corridor_log
 from tests.logs import one_step_log
+from tests.ope.setup import assessed
 
 
 class Linear(jo.Policy):
@@ -31,19 +29,18 @@ class Sign(jo.Policy):
 
 
 def refusal(policy, log, **options):
-    result = jo.evaluate(policy, log, **options).trials[0].estimates["fqe"]
+    result = jo.evaluate(policy, log, estimators="fqe", **options).trials[0].estimates["fqe"]
     assert result.value is None
     return result.refused
 
 
 def support(policy, log, gamma=0.9):
-    inputs = fqe_inputs(jo.FQE(gamma=gamma), policy, log, PolicyView.of(log, None), 0)
-    return refusals.unlogged_actions(walk(log, Neighbours(log), inputs, 30), log, gamma)
+    return fqe_refusals.unlogged_actions(assessed(policy, log, gamma))
 
 
 def test_an_action_absent_from_the_log():
     policy = TablePolicy(np.tile([0.45, 0.5, 0.05], (STATES, 1)))
-    assert "the log holds only the actions [0, 1]" in refusal(policy, corridor_log(exits=True, limit=20))
+    assert "such as action 2 at" in refusal(policy, corridor_log(exits=True, limit=20))
 
 
 def test_an_action_absent_from_one_state_matters_only_if_the_policy_takes_it():
@@ -78,7 +75,7 @@ def test_continuous_actions_far_from_the_logged_ones():
     log = one_step_log(observations, observations + rng.normal(0, 0.05, 3000), np.zeros(3000))
     assert support(Linear(1, 0.03), log) is None
     assert "never logged in similar states" in refusal(Linear(-1, 0), log)
-    assert "such as [5]" in refusal(Linear(0, 5), log)
+    assert "such as action [5]" in refusal(Linear(0, 5), log)
 
 
 def test_discrete_actions_logged_only_elsewhere():
@@ -110,10 +107,11 @@ def test_values_at_an_end_of_the_range_need_rewards_to_match(action, value, reas
         observations=zeros + 1, next_observations=zeros + 1, actions=actions, rewards=actions, terminated=zeros
     )
     fqe = jo.FQE(gamma=0.9, hidden=())
-    inputs = fqe_inputs(fqe, TablePolicy(np.eye(2)[[action]]), log, PolicyView.of(log, None), 0)
+    assessment = assessed(TablePolicy(np.eye(2)[[action]]), log, 0.9)
+    inputs = fqe_inputs(fqe, log, assessment.target.choices)
     inputs = inputs.replace(value_offset=value / log.scaling.reward_unit)
     state = jax.tree.map(jnp.zeros_like, fqe.init(jax.random.key(0), log, inputs))
-    found = refusals.pinned(fqe, state, log, inputs, walk(log, Neighbours(log), inputs, 30), 10)
+    found = fqe_refusals.pinned(fqe, state, log, inputs, assessment.walks, 10)
     assert found is None if reason is None else reason in found
 
 

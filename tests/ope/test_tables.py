@@ -39,7 +39,7 @@ def test_columns_are_matched_by_name_and_an_unlogged_action_is_refused(run):
     table = pa.Table.from_pylist(visits(["north", "south"], ["drug", "walk"], 1))
     log = jo.load_dataset(table, one_step=True, columns={"obs": "age,ward", "action": "choice", "reward": "gain"})
     reason = jo.evaluate(run.policy(), log, **QUICK).trials[0].estimates["fqe"].refused
-    assert 'ward="north"] (the log holds only the actions ["drug", "walk"])' in reason
+    assert 'such as action "rest" at' in reason and 'ward="north"]' in reason
     log = jo.load_dataset(table, one_step=True, columns={"obs": "age", "action": "choice", "reward": "gain"})
     with pytest.raises(jo.InputError, match='lacks "ward"'):
         jo.evaluate(run, log)

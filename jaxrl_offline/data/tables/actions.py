@@ -54,8 +54,7 @@ def allowed_columns(table: Table, names: list[str], actions: Labelled | np.ndarr
             "Pass --actions discrete, or --column allowed= to ignore them."
         )
     by_name, labels = {folded(name): name for name in names}, [folded(str(label)) for label in actions.labels]
-    prefixes = {name.removesuffix(label) for name in by_name for label in labels if name.endswith(label)}
-    prefix = max(sorted(prefixes), key=lambda start: sum(start + label in by_name for label in labels), default="")
+    prefix = label_prefix(set(by_name), labels)
     for label, spelled in zip(labels, actions.labels, strict=True):
         if prefix + label not in by_name or labels.count(label) > 1:
             raise InputError(
@@ -64,6 +63,12 @@ def allowed_columns(table: Table, names: list[str], actions: Labelled | np.ndarr
             )
     logged = [by_name[prefix + label] for label in labels]
     return logged + sorted(set(names) - set(logged), key=natural_key)
+
+
+def label_prefix(names: set[str], labels: list[str]) -> str:
+    """What comes before the action's label in most of these column names."""
+    prefixes = {name.removesuffix(label) for name in names for label in labels if name.endswith(label)}
+    return max(sorted(prefixes), key=lambda start: sum(start + label in names for label in labels), default="")
 
 
 def _stated_kind(table: Table, reader: NumberReader, roles: Roles) -> str | None:

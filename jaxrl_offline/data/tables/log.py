@@ -23,6 +23,7 @@ from jaxrl_offline.data.tables.observations import read_observations
 from jaxrl_offline.data.tables.roles import Roles, expected_names
 from jaxrl_offline.data.tables.sources import open_table
 from jaxrl_offline.data.tables.table import Table
+from jaxrl_offline.data.tables.target import read_target
 from jaxrl_offline.data.tables.times import step_readings
 from jaxrl_offline.errors import InputError
 
@@ -79,11 +80,14 @@ class _LogReader:
             )
         totals.refuse_sums(table, rewards, [observations[:, at] for at, c in enumerate(columns) if not c.categories])
         propensities, groups, offline = self._propensities(space), self._ids("group"), self._offline()
+        target, unlogged = None, tuple[str, ...]()
+        if "target" in roles.columns:
+            target, unlogged = read_target(table, self.reader, roles.columns["target"], labelled)
         group_numbers = None if groups is None else groups.positions
         first_rewards = self.reader.numbers(column) + 0.0 if (column := roles.one("first_reward")) else None
 
         episodes, terminated = self._episodes(
-            observations, actions, rewards, costs, propensities, group_numbers, offline, first_rewards
+            observations, actions, rewards, costs, propensities, group_numbers, offline, first_rewards, target
         )
         table.keep_only([*roles.columns.get("group", []), *roles.columns.get("regime", [])])
         order, ends = episodes.order, cut_at(episodes.ends, self.options.time_limit)
@@ -105,6 +109,8 @@ class _LogReader:
             has_target=has_target,
             costs=None if costs is None else costs[order].astype(np.float32),
             propensities=None if propensities is None else propensities[order],
+            target_probabilities=None if target is None else target[order],
+            unlogged_labels=unlogged,
             groups=self._by_episode("group", group_numbers, order, ends),
             offline=self._by_episode("regime", offline, order, ends),
             first_rewards=None if first_rewards is None else first_rewards[order][np.roll(ends, 1)].astype(np.float32),

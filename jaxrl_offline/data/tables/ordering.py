@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxrl_offline.data.hashing import row_hashes
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.tables.labels import Labelled
@@ -43,13 +44,7 @@ def check_order_is_known(name: str, roles: Roles, options: DataOptions) -> None:
 
 def by_content(columns: Sequence[np.ndarray]) -> Episodes:
     """One-step episodes have no id, so they are ordered by a hash of their cells."""
-    digest = np.zeros(len(columns[0]), np.uint64)
-    for values in columns:
-        for cells in values.reshape(len(values), -1).T:
-            digest ^= np.nan_to_num(cells.astype(np.float32), nan=np.inf).view(np.uint32)
-            digest *= np.uint64(0x9E3779B97F4A7C15)
-            digest ^= digest >> np.uint64(32)
-    return Episodes(np.argsort(digest), np.ones(len(digest), bool))
+    return Episodes(np.argsort(row_hashes(columns)), np.ones(len(columns[0]), bool))
 
 
 def by_flags(table: Table, roles: Roles, flagged: np.ndarray, steps: list[np.ndarray]) -> Episodes:

@@ -11,7 +11,7 @@ from jaxrl_offline.data.options import ROLES, DataOptions
 from jaxrl_offline.data.tables.table import Source
 from jaxrl_offline.errors import InputError
 
-SEVERAL_COLUMNS = ("obs", "next_obs", "action", "allowed")
+SEVERAL_COLUMNS = ("obs", "next_obs", "action", "allowed", "target")
 ACTION_KIND_COLUMN = "discrete_action"
 _REQUIRED = ("obs", "action", "reward")
 _SEQUENTIAL = ("step", "next_obs", "terminated", "truncated")
@@ -85,6 +85,8 @@ class Roles:
 
 
 def _default_patterns(role: str) -> tuple[str, ...]:
+    if role == "target":  # A column of this name is far more likely to be an outcome.
+        return ()
     return (role, f"{role}_*") if role in SEVERAL_COLUMNS else (role,)
 
 

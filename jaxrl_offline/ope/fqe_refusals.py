@@ -7,13 +7,12 @@ from jaxtyping import Array
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_steps
-from jaxrl_offline.data.names import listed, quoted
-from jaxrl_offline.data.schema import Schema, are_text
-from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
+from jaxrl_offline.ope import rules
+from jaxrl_offline.ope.assessment import Assessment
+from jaxrl_offline.ope.support import action_text, observation_text
 from jaxrl_offline.ope.walks import Walks
 
-MAX_NEVER_LOGGED = 0.02
 MAX_NOT_NEARBY_OVERALL = 0.2
 MAX_NOT_NEARBY_AT_ONCE = 0.5
 MIN_BACKUPS_PER_HORIZON = 2
@@ -24,14 +23,17 @@ MAX_GAP = 0.25
 PROBES = 8192
 
 
-def unlogged_actions(walks: Walks, buffer: ReplayBuffer, gamma: float) -> str | None:
+def unlogged_actions(assessment: Assessment) -> str | None:
     """Weighs each step by its discount, so an action counts only as far as the policy reaches it."""
-    weights = gamma ** walks.time.astype(float) / walks.count
+    if assessment.target.relied_on_labels() and (reason := rules.unsupported(assessment)):
+        return reason
+    walks = assessment.walks
+    weights = assessment.evidence.gamma ** walks.time.astype(float) / walks.count
     never = weights[walks.never_logged].sum()
-    if never > MAX_NEVER_LOGGED:
+    if never > rules.MAX_UNSUPPORTED:
         return (
             f"The policy relies on actions that were never logged: about {never:.0%} of its episodes take one, "
-            f"{_example(walks, walks.never_logged, buffer)}. The log cannot say what follows them."
+            f"{_example(assessment, walks.never_logged)}. The log cannot say what follows them."
         )
     by_time = np.bincount(walks.time, weights * walks.not_logged_nearby)
     overall = by_time.sum() / weights.sum()
@@ -43,38 +45,14 @@ def unlogged_actions(walks: Walks, buffer: ReplayBuffer, gamma: float) -> str | 
         return None
     return (
         f"The policy relies on actions that were never logged in similar states: at {extent}, "
-        f"{_example(walks, walks.not_logged_nearby, buffer)}. The log cannot say what follows them."
+        f"{_example(assessment, walks.not_logged_nearby)}. The log cannot say what follows them."
     )
 
 
-def _example(walks: Walks, flagged: np.ndarray, buffer: ReplayBuffer) -> str:
-    step, space = flagged.argmax(), buffer.action_space
-    place = f"at the observation {_observation_text(walks.observations[step], buffer.schema)}"
-    if not isinstance(space, Discrete):
-        radius = (space.high - space.low) / 2
-        action = space.low + radius + walks.choices[step] * np.where(radius > 0, radius, 1)
-        return f"such as {_brief(action)} {place}"
-    if walks.choices[step].sum() < 1 - 1e-4:
-        return f"for example {place} (the log holds only the actions [{listed(space.user_labels, 8)}])"
-    if walks.choices[step].max() == 1:
-        return f"such as action {quoted(space.user_labels[walks.choices[step].argmax()])} {place}"
-    return f"for example {place}"
-
-
-def _observation_text(values: np.ndarray, schema: Schema | None) -> str:
-    if schema is None:
-        return _brief(values)
-    cells = []
-    for column, value in zip(schema.columns[:8], values, strict=False):
-        label = (
-            column.categories[int(value)] if column.categories and are_text(column.categories) and value >= 0 else None
-        )
-        cells.append(f"{column.name}={'empty' if np.isnan(value) else quoted(label) if label else f'{value:.4g}'}")
-    return "[" + ", ".join(cells) + (", ...]" if len(values) > 8 else "]")
-
-
-def _brief(values: np.ndarray) -> str:
-    return "[" + ", ".join(f"{value:.4g}" for value in values[:8]) + (", ...]" if len(values) > 8 else "]")
+def _example(assessment: Assessment, flagged: np.ndarray) -> str:
+    step, walks, buffer = int(flagged.argmax()), assessment.walks, assessment.evidence.buffer
+    action, seen = action_text(walks, step, buffer, assessment.target), walks.observations[step]
+    return f"such as action {action} at the observation {observation_text(seen, buffer.schema)}"
 
 
 def unsettled(fqe: FQE, readings: dict[int, float], steps: int, horizon: float, spread: float) -> str | None:

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxrl_offline.cli import options
+from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
+
+
+@with_reading_options
+def improve(
+    data: Annotated[list[str], Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")],
+    out: Annotated[Path, Option(metavar="RUN", help="Keep the tested policy and the verdict here.")],
+    gamma: Annotated[float | None, Option(help="The discount. Default: 0.99.")] = None,
+    horizon: options.Horizon = None,
+    assume_unconfounded: options.AssumeUnconfounded = False,
+    steps: Annotated[int | None, Option(help="Updates of each network. Default: by the horizon.")] = None,
+    seed: Annotated[int, Option(help="Fixes the split. Trying several voids the test.")] = 0,
+    as_json: options.Json = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Look for a policy that beats the log's, and test it once on untouched episodes."""
+    from jaxrl_offline.data.loading import load_dataset
+    from jaxrl_offline.ope import improvement
+    from jaxrl_offline.report.improvement import improvement_text
+
+    limit = options.parse_horizon(horizon)
+    result = improvement.improve(
+        load_dataset(data, **reading),
+        gamma=gamma,
+        horizon=limit,
+        assume_unconfounded=assume_unconfounded,
+        steps=steps,
+        seed=seed,
+        out=out,
+    )
+    options.show(result.as_json(), lambda _: improvement_text(result), as_json)

@@ -1,0 +1,16 @@
+"""64-bit hashes of rows, to sort and group them in linear memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """One hash for each row of arrays that lie side by side. Stored runs depend on the exact values."""
+    digest = np.zeros(len(columns[0]), np.uint64)
+    for values in columns:
+        for cells in values.reshape(len(values), -1).T:
+            digest ^= np.nan_to_num(cells.astype(np.float32), nan=np.inf).view(np.uint32)
+            digest *= np.uint64(0x9E3779B97F4A7C15)
+            digest ^= digest >> np.uint64(32)
+    return digest

@@ -1,0 +1,42 @@
+"""Columns that hold the probabilities of a policy to be evaluated."""
+
+import numpy as np
+
+from jaxrl_offline.data.names import folded, listed, quoted
+from jaxrl_offline.data.tables.actions import label_prefix
+from jaxrl_offline.data.tables.labels import Labelled
+from jaxrl_offline.data.tables.numbers import NumberReader
+from jaxrl_offline.data.tables.table import Table
+from jaxrl_offline.errors import InputError
+
+# Probabilities saved with two decimals are off by up to half a hundredth each.
+ROUNDING = 0.005
+MAX_ROUNDING = 0.05
+
+
+def read_target(
+    table: Table, reader: NumberReader, names: list[str], actions: Labelled | np.ndarray
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Probabilities by row, for each logged label in turn and then for the others, whose names come second."""
+    if not isinstance(actions, Labelled):
+        raise InputError(f"{table.name}: probability columns such as {listed(names)} need discrete actions.")
+    by_name, labels = {folded(name): name for name in names}, [folded(str(label)) for label in actions.labels]
+    prefix = label_prefix(set(by_name), labels)
+    if missing := [
+        spelled for spelled, label in zip(actions.labels, labels, strict=True) if prefix + label not in by_name
+    ]:
+        raise InputError(
+            f"{table.name}: none of {listed(names)} holds the probability of the action {quoted(missing[0])}. Give "
+            f"each action its own column, such as {quoted((prefix or 'pi_') + str(missing[0]))}."
+        )
+    if len(set(labels)) < len(labels):
+        raise InputError(f"{table.name}: some of the actions {listed(actions.labels)} differ only in letter case.")
+    logged = [by_name[prefix + label] for label in labels]
+    others = sorted(set(names) - set(logged))
+    probabilities = np.stack([reader.numbers(name) for name in logged + others], axis=1)
+    for name, values in zip(logged + others, probabilities.T, strict=True):
+        table.refuse(~((values >= 0) & (values <= 1)), name, ". A probability is a number from 0 to 1.")
+    totals = probabilities.sum(axis=1, keepdims=True)
+    wrong = abs(totals[:, 0] - 1) > min(ROUNDING * len(names), MAX_ROUNDING) + 1e-9
+    table.refuse(wrong, logged[0], f", and {listed(names)} do not sum to 1 on that row.")
+    return (probabilities / totals).astype(np.float32), tuple(folded(name).removeprefix(prefix) for name in others)

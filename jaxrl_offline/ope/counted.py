@@ -1,0 +1,102 @@
+"""Values and occupancy weights of a policy, from counts."""
+
+from functools import cached_property
+
+import numpy as np
+
+from jaxrl_offline.data.limits import memory_limit
+from jaxrl_offline.ope.evidence import FOLDS, Evidence
+from jaxrl_offline.ope.value_fit import NoFit, ValueFit
+from jaxrl_offline.tabular.chain import Chain, EndlessChain
+
+# The cross-fitted Q of a rarely seen pair leans on its state's average. The weights correct for that.
+PRIOR_VISITS = 2.0
+MAX_UNSEEN = 0.1
+NEGLIGIBLE_DISCOUNT = 1e-9
+MAX_PRODUCTS = 2e9
+_ENDLESS = "In the counted model the policy's episodes do not end. Use a gamma below 1, or a finite --horizon."
+
+
+class CountedModel:
+    def __init__(self, evidence: Evidence, table: np.ndarray) -> None:
+        """`table` holds the policy's probabilities by state."""
+        assert evidence.cells
+        self._evidence, self._cells, self._weights = evidence, evidence.cells, evidence.row_weights(evidence.timed)
+        pairs = self._cells.transitions
+        self._probabilities = table[self._cells.state[pairs.state], pairs.action].astype(np.float64)
+        self._probabilities /= np.maximum(table.sum(axis=1, dtype=np.float64), 0.5)[self._cells.state[pairs.state]]
+        # Cells with a clock end at the horizon by themselves.
+        distant = evidence.timed or evidence.gamma ** (evidence.horizon or 0) < NEGLIGIBLE_DISCOUNT
+        self._horizon = None if distant else evidence.horizon
+        self._counts = pairs.counted(evidence.rewards, self._weights)
+        self._all_rows = np.ones(evidence.buffer.steps, bool)
+
+    @cached_property
+    def visits(self) -> np.ndarray:
+        """The policy's expected discounted visits to each cell. The prior frees it from loops that chance closed."""
+        return self._occupancy(Chain(self._counts, self._probabilities, PRIOR_VISITS), self._all_rows).sum(axis=0)
+
+    @cached_property
+    def unseen_share(self) -> float:
+        """About the share of the policy's episodes that take an action never counted in that state."""
+        try:
+            return min(float(self.visits @ Chain(self._counts, self._probabilities).unseen), 1)
+        except NoFit:
+            return 1.0
+
+    def fit(self) -> ValueFit:
+        evidence = self._evidence
+        parts = np.zeros((4, evidence.buffer.steps))
+        for fold in range(FOLDS):
+            if (rows := np.flatnonzero(evidence.folds == fold)).size:
+                parts[:, rows] = self._held_out(evidence.folds != fold, rows)
+        values, errors, occupancy, corrections = parts
+        first_values, weights = values[evidence.buffer.first_rows], self._weights
+        return ValueFit(self._direct(), first_values, errors, weights * occupancy, weights * corrections)
+
+    def _direct(self) -> float | NoFit:
+        chain = Chain(self._counts, self._probabilities)
+        try:
+            visits = self._occupancy(chain, self._all_rows).sum(axis=0)
+        except NoFit as reason:
+            return reason
+        if (unseen := self.unseen_share) > MAX_UNSEEN:
+            return NoFit(f"About {unseen:.0%} of the policy's episodes reach a pair that was never counted.")
+        return float(visits @ chain.rewards)
+
+    def _held_out(self, training: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        evidence, cells, gamma = self._evidence, self._cells, self._evidence.gamma
+        counts = cells.transitions.counted(evidence.rewards, self._weights * training)
+        chain = Chain(counts, self._probabilities, PRIOR_VISITS)
+        occupancy, seen = self._occupancy(chain, training), chain.state_visits > 0
+        episodes = training[evidence.buffer.first_rows].sum()
+        current, arrival, pair = cells.current[rows], cells.arrival[rows], cells.transitions.pair_of_row[rows]
+        rewards, times, logged = evidence.rewards[rows], evidence.time[rows], np.maximum(chain.state_visits[current], 1)
+
+        try:
+            values = np.zeros(counts.states) if self._horizon else chain.values(gamma)
+        except EndlessChain:
+            raise NoFit(_ENDLESS) from None
+        errors, weights, corrections = np.zeros((3, len(rows)))
+        for step in reversed(range(len(occupancy))):
+            onward = np.append(values, 0)[arrival]
+            values, q = chain.backup(gamma, values)
+            error = rewards + gamma * onward - q[pair]
+            typical = occupancy[step].sum() / max(chain.state_visits.sum(), 1)
+            weight = episodes * np.where(seen[current], occupancy[step, current] / logged, typical)
+            errors = np.where(times == step, error, errors) if self._horizon else error
+            weights, corrections = weights + weight, corrections + weight * error
+        return np.stack([values[current], errors, weights, corrections])
+
+    def _occupancy(self, chain: Chain, training: np.ndarray) -> np.ndarray:
+        first_rows, counts, steps = self._evidence.buffer.first_rows, chain.counts, self._horizon or 1
+        if steps * self._evidence.buffer.steps > MAX_PRODUCTS or 8 * steps * counts.states > memory_limit():
+            raise NoFit(
+                f"A horizon of {steps:,} steps is too long to count over this log: horizon x rows may be at most "
+                f"{MAX_PRODUCTS:,.0f}. Use --horizon inf with a gamma below 1."
+            )
+        start = np.bincount(self._cells.current[first_rows], training[first_rows], counts.states)
+        try:
+            return chain.occupancy(start / max(start.sum(), 1), self._evidence.gamma, self._horizon)
+        except EndlessChain:
+            raise NoFit(_ENDLESS) from None

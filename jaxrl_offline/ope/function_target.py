@@ -1,0 +1,78 @@
+"""Make a `Target` of a plain Python function."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.names import listed, plain_number
+from jaxrl_offline.data.schema import are_text
+from jaxrl_offline.data.spaces import Box, Discrete
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
+from jaxrl_offline.ope.target_sources import DRAWS
+
+
+def function_target(function: Callable[[Any], Any], evidence: Evidence) -> Target:
+    buffer, space = evidence.buffer, evidence.buffer.action_space
+    if isinstance(space, Box):
+        going_on = evidence.states.observations[evidence.states.following]
+        following, first = (_amounts(function, buffer, space, rows) for rows in (going_on, first_observations(buffer)))
+        return Target(None, lambda: Choices(following, first.reshape(buffer.episodes, -1, space.size)))
+
+    columns = {label: index for index, label in enumerate(space.user_labels)}
+    states, cells = evidence.states, []
+    for state, visits in enumerate(np.bincount(states.current, minlength=states.count)):
+        seen = _as_given(buffer, states.observations[state])
+        answer = function(seen)
+        # One that gives a bare action may be drawing it.
+        more = DRAWS * visits - 1 if visits > 1 and not isinstance(answer, Mapping) and np.size(answer) == 1 else 0
+        for each in (answer, *(function(seen) for _ in range(more))):
+            for label, probability in _probabilities(each, space).items():
+                cells.append((state, columns.setdefault(label, len(columns)), probability / (1 + more)))
+    rows, positions, probabilities = np.array(cells).T
+    table = np.zeros((states.count, len(columns)))
+    np.add.at(table, (rows.astype(int), positions.astype(int)), probabilities)
+    return Target.of_table(evidence, table.astype(np.float32), tuple(columns)[space.size :], by_state=True)
+
+
+def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:
+    """A table's row as a dictionary of its cells, with None for an empty one; otherwise the array."""
+    if not (buffer.schema and buffer.reading.used):
+        return row.copy()
+    cells: dict[str, Any] = {}
+    for column, value in zip(buffer.schema.columns, row, strict=True):
+        words = column.categories if are_text(column.categories) else None
+        cells[column.name] = None if np.isnan(value) else words[int(value)] if words else plain_number(value)
+    return cells
+
+
+def _amounts(function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: np.ndarray) -> np.ndarray:
+    answers = [np.ravel(function(_as_given(buffer, row))) for row in observations]
+    if stray := [answer for answer in answers if answer.shape != (space.size,) or answer.dtype.kind not in "biuf"]:
+        raise InputError(f"The function gave {stray[0]}, but the log's actions are {space.size} number(s).")
+    encoded = np.asarray(space.encode(np.array(answers, np.float32)))
+    check_choices(buffer, encoded, observations, None)
+    return encoded
+
+
+def _probabilities(answer: Any, space: Discrete) -> dict[Any, float]:
+    labels, count = space.user_labels, np.size(answer)
+    if isinstance(answer, Mapping):
+        given = dict(answer)
+    elif count == 1:
+        given = {np.ravel(answer).tolist()[0]: 1.0}
+    elif set(labels) <= set(range(count)) or count == len(labels):
+        given = dict(zip(range(count) if count > len(labels) else labels, np.ravel(answer).tolist(), strict=True))
+    else:
+        given = {}
+    numbers = np.array(list(given.values()))
+    alike = all(isinstance(label, str) == are_text(labels) and label is not None for label in given)
+    if not alike or numbers.dtype.kind not in "biuf" or not abs(numbers.sum() - 1) < 1e-3 or numbers.min() < 0:
+        raise InputError(
+            f"The function gave {answer!r}. It must give one of the actions {listed(labels)}, a probability for each "
+            "in that order, or a dictionary of probabilities by action. They must sum to 1."
+        )
+    return {label if are_text(labels) else plain_number(label): share for label, share in given.items()}

@@ -1,0 +1,117 @@
+"""When the data cannot support an estimate (a refusal) or its interval (a doubt). A rule gives its reason, or None."""
+
+import numpy as np
+
+from jaxrl_offline.ope.assessment import Assessment
+from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.ope.value_fit import ValueFit
+
+MAX_UNSUPPORTED = 0.02
+MAX_HIDDEN = 0.01
+MIN_UNITS = 20
+MIN_ESS_FOR_A_VALUE = 10
+MIN_ESS = 100
+MIN_MARGINAL_ESS = 50
+MAX_WEIGHT_GAP_FOR_A_VALUE = 0.3
+MIN_TELLING_GAP = 0.02
+ALARM = 3.0
+"""In standard errors."""
+MAX_REMEMBERED_WEIGHT = 5
+
+_NO_DENSITY = "The policy states no density of its continuous actions, so they cannot be weighed."
+
+
+def unsupported(assessment: Assessment) -> str | None:
+    return assessment.support.reason() if assessment.support.share > MAX_UNSUPPORTED else None
+
+
+def too_little(evidence: Evidence) -> str | None:
+    if (units := evidence.resampler.effective_units) < MIN_UNITS:
+        kind = "episodes" if evidence.buffer.groups is None else "groups of equal size"
+        return f"The log is worth only {units:.0f} {kind}, and an interval needs {MIN_UNITS}."
+    if np.ptp(evidence.returns) == 0:
+        return "Every logged episode has the same return, so the log does not show how much returns can vary."
+    return None
+
+
+def trajectory_refusal(assessment: Assessment) -> str | None:
+    evidence, weights = assessment.evidence, assessment.weights
+    if weights is None:
+        return _NO_DENSITY
+    if max(evidence.hidden[:-1].sum() / len(evidence.hidden), weights.shares[:-1] @ evidence.hidden[:-1]) > MAX_HIDDEN:
+        shortest = evidence.buffer.episode_lengths[:-1][evidence.hidden[:-1] > 0].min()
+        return f"Time-outs hide part of the return, and weights cannot fill it in. Pass --horizon {shortest}."
+    if weights.ess < min(MIN_ESS_FOR_A_VALUE, evidence.buffer.episodes / 2):
+        return (
+            f"The weights leave an effective sample of {weights.ess:.1f} episodes: the policy is too far from the log."
+        )
+    if abs(np.log(mean := weights.final.mean())) > MAX_WEIGHT_GAP_FOR_A_VALUE:
+        return _mean_weight(mean)
+    return None
+
+
+def trajectory_doubt(assessment: Assessment) -> str | None:
+    evidence, weights = assessment.evidence, assessment.weights
+    assert weights
+    if (ess := min(weights.ess, weights.expected_ess)) < min(MIN_ESS, evidence.buffer.episodes / 2):
+        return f"Weights like these leave an effective sample of {ess:.0f} episodes; an interval needs {MIN_ESS}."
+    if _differs_from_zero(weights.final - 1, evidence, MIN_TELLING_GAP):
+        return _mean_weight(weights.final.mean())
+    return None
+
+
+def markov_refusal(assessment: Assessment, name: str, asked_for: bool) -> str | None:
+    if reason := history_refusal(assessment):
+        return reason
+    if name == "model" and not assessment.counted:
+        return "The count model needs discrete actions, and observations that repeat."
+    if assessment.ratios is None and not (name == "lstd" and asked_for):
+        return _NO_DENSITY
+    return None
+
+
+def history_refusal(assessment: Assessment) -> str | None:
+    if assessment.target.uses_history:
+        return "The policy holds a belief or acts on more than the observation, and a Markov model cannot follow that."
+    return None
+
+
+def occupancy_refusal(assessment: Assessment) -> str | None:
+    if assessment.ratios is not None and (ess := assessment.marginal_ess) < min(
+        MIN_ESS_FOR_A_VALUE, len(assessment.evidence.returns) / 2
+    ):
+        return f"Occupancy weights leave an effective sample of {ess:.1f} episodes: the policy is too far from the log."
+    return None
+
+
+def markov_doubt(assessment: Assessment) -> str | None:
+    evidence, fit, ratios, weights = assessment.evidence, assessment.fit, assessment.ratios, assessment.weights
+    assert isinstance(fit, ValueFit) and ratios is not None and weights
+    if (ess := assessment.marginal_ess) < min(MIN_MARGINAL_ESS, evidence.buffer.episodes / 2):
+        return (
+            f"Occupancy weights leave an effective sample of {ess:.0f} episodes; an interval needs {MIN_MARGINAL_ESS}."
+        )
+    # Ratios from counts fall short by just the pairs that chance left unseen, which the support has dealt with.
+    if assessment.behaviour.source != "counts" and _differs_from_zero(
+        evidence.by_episode(fit.occupancy * (ratios - 1)), evidence, MIN_TELLING_GAP
+    ):
+        return _mean_weight(fit.occupancy @ ratios / fit.occupancy.sum(), "of a step")
+    # If the observation is the whole state, how an episode got there says nothing about its next Bellman error.
+    for past in (ratios, weights.by_row):
+        surprise = np.where(evidence.time > 0, np.roll(np.minimum(past, MAX_REMEMBERED_WEIGHT), 1) - 1, 0)
+        if _differs_from_zero(
+            evidence.by_episode(surprise * assessment.marginal.terms), evidence, 1e-4 * np.ptp(evidence.returns)
+        ):
+            return "Earlier actions predict the model's errors: the observation is not the whole state, or fits badly."
+    return None
+
+
+def _differs_from_zero(by_episode: np.ndarray, evidence: Evidence, tolerance: float) -> bool:
+    return abs(by_episode.mean()) > max(ALARM * evidence.resampler.standard_error(by_episode), tolerance)
+
+
+def _mean_weight(mean: float, of: str = "of an episode") -> str:
+    return (
+        f"The mean weight {of} is {mean:.3g} and should be 1: the log lacks part of what the policy does, or the "
+        "propensities are wrong."
+    )

@@ -1,0 +1,27 @@
+"""The verdict of `improve` as text."""
+
+from jaxrl_offline.ope.improvement import Improvement
+from jaxrl_offline.report.evaluation import estimates_table, overlap_lines, propensities_line, sensitivity_lines
+from jaxrl_offline.report.tables import objective_text, paragraphs
+
+
+def improvement_text(result: Improvement) -> str:
+    tested = {"logging policy": result.baseline, "candidate": result.candidate, "gain": result.gain}
+    by = f", by {result.estimator}" if result.estimator else ""
+    return paragraphs(
+        [
+            "Gains on {validation:,} episodes, of candidates trained on {training:,} others:".format(**result.episodes),
+            estimates_table("candidate", result.validation_gains),
+        ],
+        [
+            f"Tested on {result.episodes['test']:,} untouched episodes, {objective_text(result)}{by}: {result.chosen}.",
+            estimates_table("", tested),
+            *overlap_lines(result.overlap),
+            propensities_line(result.propensities),
+            *sensitivity_lines(result.sensitivity),
+        ],
+        [
+            f"Verdict: {result.verdict}. {result.reason}",
+            f"{result.run.path} holds the tested policy, whatever the verdict.",
+        ],
+    )

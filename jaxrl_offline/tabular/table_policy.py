@@ -1,0 +1,59 @@
+"""A policy that looks its observation up in a table."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.sequences import EMPTY_CELL
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import DiscretePolicy, takes_rows
+
+
+class TablePolicy(DiscretePolicy):
+    scaling: Scaling
+    observations: Float[Array, "states width"]
+    """In ascending order."""
+    table: Float[Array, "states labels"]
+    elsewhere: Float[Array, " labels"]
+    """The probabilities at an observation that the table lacks, before the actions that are not allowed are removed."""
+
+    @takes_rows(gives_actions=True)
+    def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
+        return super().act(observation, key)
+
+    @takes_rows()
+    def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
+        rows = jnp.atleast_1d(jnp.asarray(observation, jnp.float32))
+        if rows.shape[-1] != self.scaling.width:
+            raise InputError(f"The observation has {rows.shape[-1]} features, but the table has {self.scaling.width}.")
+        return _look_up(self, rows)
+
+    def action_labels(self, count: int) -> Int[Array, " labels"]:
+        assert isinstance(self.scaling.action_space, Discrete)
+        return jnp.asarray(self.scaling.action_space.labels)
+
+
+def among_allowed(shares: Array, allowed: Array | None) -> Array:
+    """Shares as probabilities. If no allowed action has a share, they all have the same."""
+    weights = (shares + 1e-20) * (1 if allowed is None else allowed)
+    return weights / jnp.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)
+
+
+@jax.jit
+def _look_up(policy: TablePolicy, rows: Array) -> Array:
+    known, rows = policy.observations, jnp.where(jnp.isnan(rows), EMPTY_CELL, rows)
+
+    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) // 2
+        first_difference = (known[middle] != rows).argmax(axis=-1, keepdims=True)
+        before = jnp.take_along_axis(known[middle] < rows, first_difference, axis=-1)[..., 0]
+        return jnp.where(before, jnp.minimum(middle + 1, high), low), jnp.where(before, high, middle)
+
+    low = jnp.zeros(rows.shape[:-1], jnp.int32)
+    state, _ = jax.lax.fori_loop(0, len(known).bit_length(), halve, (low, low + len(known) - 1))
+    found = (known[state] == rows).all(axis=-1, keepdims=True)
+    return jnp.where(found, policy.table[state], among_allowed(policy.elsewhere, policy.scaling.allowed(rows)))

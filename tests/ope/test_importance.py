@@ -1,0 +1,114 @@
+"""Estimators with trajectory weights, against enumeration and against their formulas on padded arrays."""
+
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+import jaxrl_offline as jo
+from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.ope.importance import TrajectoryWeights
+from jaxrl_offline.runs.objective import Objective
+from tests.logs import one_step_log
+from tests.ope.setup import WEIGHTED, covers, judged
+
+lengths_and_seeds = given(st.lists(st.integers(1, 6), min_size=2, max_size=12), st.integers(0, 99))
+
+
+def evidence_of(lengths, rewards, gamma):
+    ends, zeros = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1), np.zeros(sum(lengths), int)
+    log = jo.from_arrays(observations=zeros, actions=zeros, rewards=rewards, terminated=ends, truncated=zeros)
+    return Evidence(log, Objective(gamma, None))
+
+
+@lengths_and_seeds
+def test_the_logging_policy_is_worth_the_mean_return(lengths, seed):
+    outcomes, rewards = np.random.default_rng(seed).integers(-3, 4, len(lengths)), np.zeros(sum(lengths))
+    rewards[np.cumsum(lengths) - 1] = outcomes
+    weights = TrajectoryWeights(evidence_of(lengths, rewards, 0.9), np.zeros(len(rewards)))
+    expected = np.mean(outcomes * 0.9 ** (np.array(lengths) - 1))
+    for normalised in (False, True):
+        assert weights.ordinary(normalised).value == pytest.approx(expected)
+        # With Q = 0, Bellman errors are the rewards: this is DR as well as PDIS.
+        assert weights.per_decision(rewards, np.zeros(len(lengths)), normalised).value == pytest.approx(expected)
+    assert (weights.ess, weights.expected_ess) == pytest.approx((len(lengths),) * 2)
+
+
+def test_the_same_through_evaluate():
+    task = jo.known_task("treatment")
+    log = task.sample(300)
+    trial = judged(task.policy("logging"), log, gamma=1)
+    for name in ("is", "pdis", "wis", "wpdis"):
+        assert trial.estimates[name].value == pytest.approx(log.rewards.sum() / 300, rel=1e-5)
+
+
+@lengths_and_seeds
+def test_wdr_and_its_influence_match_the_padded_formula(lengths, seed):
+    rng, count = np.random.default_rng(seed), len(lengths)
+    running = np.arange(7) < np.array(lengths)[:, None]
+    ratios = np.where(running, rng.lognormal(size=running.shape), 1)
+    ratios[0, 0] = 0
+    rewards, q, v = rng.normal(size=(3, *running.shape)) * running
+
+    def wdr(copies):
+        after = copies[:, None] * ratios.cumprod(axis=1)
+        before = np.column_stack([copies, after[:, :-1]])
+        return (0.8 ** np.arange(7) * (after / after.sum(0) * (rewards - q) + before / before.sum(0) * v)).sum()
+
+    errors = (rewards + 0.8 * np.roll(v, -1, axis=1) * np.roll(running, -1, axis=1) - q)[running]
+    with np.errstate(divide="ignore"):
+        weights = TrajectoryWeights(evidence_of(lengths, rewards[running], 0.8), np.log(ratios[running]))
+    found = weights.per_decision(errors, v[:, 0], normalised=True)
+    assert found.value == pytest.approx(wdr(np.ones(count)))
+    slopes = [count * (wdr(1 + 1e-7 * nudge) - found.value) / 1e-7 for nudge in np.eye(count)]
+    assert found.influence - found.influence.mean() == pytest.approx(slopes, abs=1e-3)
+
+
+def test_weights_beyond_float64_are_still_normalised():
+    evidence = evidence_of([2000, 2000, 1], np.eye(4001)[1999], 1.0)
+    log_ratios = np.ones(4001)
+    log_ratios[0] += np.log(3)
+    weights = TrajectoryWeights(evidence, log_ratios)
+    assert weights.ordinary(normalised=True).value == pytest.approx(0.75)
+    assert weights.per_decision(evidence.rewards, 0.0, normalised=True).value == pytest.approx(0.75)
+
+
+def test_a_log_of_every_history_in_proportion_gives_the_exact_value():
+    """Action 0 ends the episode, at the latest after three steps. Step t pays t + action."""
+    rows = []
+    for actions, _ in product(product((0, 1), repeat=3), range(50)):
+        length = (*actions[:2], 0).index(0) + 1
+        rows += [(step, actions[step], step + actions[step], step == length - 1) for step in range(length)]
+    observations, actions, rewards, ends = np.array(rows).T
+    log = jo.from_arrays(
+        observations=observations, actions=actions, rewards=rewards, terminated=ends, propensities=[0.5] * len(rows)
+    )
+    trial = judged(lambda seen: [0.2, 0.8], log, gamma=0.5)
+    exact = sum(0.4**step * (step + 0.8) for step in range(3))
+    for name in ("is", "pdis", "wis", "wpdis", "model"):
+        assert trial.estimates[name].value == pytest.approx(exact, rel=1e-5)
+    for name in ("dr", "wdr", "marginal_dr"):
+        assert trial.estimates[name].value == pytest.approx(exact, rel=0.01)
+
+
+class Gaussian(jo.DensityPolicy):
+    def act(self, observation, key):
+        return 0.5 * observation + 0.7 * jax.random.normal(key, (1,))
+
+    def log_density(self, observation, action):
+        return jax.scipy.stats.norm.logpdf(action, 0.5 * jnp.asarray(observation), 0.7).sum()
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_continuous_actions_are_weighed_by_their_densities(logged):
+    seen, actions = np.random.default_rng(0).normal(size=(2, 4000))
+    log = one_step_log(seen, actions, -((actions - seen) ** 2), propensities=norm.pdf(actions) if logged else None)
+    result = jo.evaluate(Gaussian(), log, estimators=[*WEIGHTED, "marginal_dr", "lstd"])
+    assert result.propensities == ("logged" if logged else "gaussian model")
+    for estimate in result.trials[0].estimates.values():
+        assert covers(estimate, -(0.25 + 0.49)) and estimate.high - estimate.low < 0.5
