@@ -1,4 +1,4 @@
-"""d3rlpy's side of benchmark_speed.py, run in d3rlpy's own environment. Its argument is the job as JSON."""
+"""d3rlpy's side of the speed benchmarks, run in d3rlpy's own environment. Its argument is the job as JSON."""
 
 import json
 import sys
@@ -25,11 +25,16 @@ with redirect_stdout(sys.stderr):
         n_action_samples=job["target_candidates"],
     ).create(device=job["device"])
     learner.build_with_dataset(dataset)
+    if fqe := job.get("fqe"):
+        encoder = d3rlpy.models.VectorEncoderFactory(fqe["hidden"])
+        config = d3rlpy.ope.FQEConfig(encoder_factory=encoder, batch_size=fqe["batch_size"])
+        learner = d3rlpy.ope.FQE(learner, config, device=job["device"])
+        learner.build_with_dataset(dataset)
 
 
 def update() -> None:
     """The core of `fit`, without its logging."""
-    learner.update(dataset.sample_transition_batch(job["batch_size"]))
+    learner.update(dataset.sample_transition_batch(learner.batch_size))
 
 
 for _ in range(10):

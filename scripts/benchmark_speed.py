@@ -28,9 +28,11 @@ def timed_training(learner: jo.BCQ, data: jo.ReplayBuffer, seeds: int, steps: in
     return time.perf_counter() - start
 
 
-def d3rlpy_rate(python: Path, learner: jo.BCQ, processes: int, threads: int, seconds: float) -> float:
+def d3rlpy_rate(
+    python: Path, learner: jo.BCQ, processes: int, threads: int, seconds: float, more: dict | None = None
+) -> float:
     job = {name: getattr(learner, name) for name in ("hidden", "vae_hidden", "batch_size", "target_candidates")}
-    job |= {"version": D3RLPY_VERSION, "rows": ROWS, "threads": threads, "seconds": seconds}
+    job |= {"version": D3RLPY_VERSION, "rows": ROWS, "threads": threads, "seconds": seconds} | (more or {})
     job["device"] = "cuda:0" if jax.default_backend() == "gpu" else "cpu:0"
     line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py"), json.dumps(job)]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}

@@ -43,5 +43,5 @@ def are_labels(buffer: ReplayBuffer) -> bool:
     return buffer.scaling.width == 1 and not (buffer.observations % 1).any()
 
 
-def are_countable(buffer: ReplayBuffer, states: int) -> bool:
+def are_countable(buffer: ReplayBuffer, states: float) -> bool:
     return buffer.steps >= states * (MIN_VISITS_OF_LABELS if are_labels(buffer) else MIN_VISITS_OF_AMOUNTS)

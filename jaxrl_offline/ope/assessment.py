@@ -1,7 +1,7 @@
 """One policy on one log: its weights, support and models, each worked out once and only if it is needed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,15 @@ class Assessment:
 
     @cached_property
     def support(self) -> Support:
+        found, weights = self._sought_support(), self.weights
+        if weights and self.behaviour.is_logged and not self.target.relied_on_labels():
+            # True weights average 1 less the unsupported share, which bounds how much can have been found rightly.
+            shortfall, margin = 1 - weights.final.mean(), 3 * self.evidence.resampler.standard_error(weights.final)
+            if shortfall > -margin - 1e-4 and found.share > shortfall + margin:
+                return replace(found, share=max(float(shortfall + margin), 0))
+        return found
+
+    def _sought_support(self) -> Support:
         if self.target.uses_history and self.weights:
             return history_support(self.evidence, self.target, self.weights)
         try:

@@ -44,6 +44,13 @@ class CountedModel:
         except NoFit:
             return 1.0
 
+    @property
+    def uncharted_share(self) -> float:
+        """About the share that reach a state seen only after a time-out. No weight can make up for those."""
+        return min(
+            float(self.visits @ (np.bincount(self._counts.state, self._counts.visits, self._counts.states) == 0)), 1
+        )
+
     def fit(self) -> ValueFit:
         evidence = self._evidence
         parts = np.zeros((4, evidence.buffer.steps))

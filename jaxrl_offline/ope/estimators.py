@@ -15,6 +15,7 @@ from jaxrl_offline.ope.value_fit import NoFit
 
 # Each in the order of preference.
 TRAJECTORY = ("wdr", "dr", "wpdis", "wis", "pdis", "is")
+DOUBLY_ROBUST = TRAJECTORY[:2]
 MARKOV = ("marginal_dr", "model", "lstd")
 # How much wider an interval may be, and still be preferred for not needing the Markov assumption.
 PRICE_OF_ASSUMING_LESS = 1.5
@@ -37,7 +38,7 @@ def finding(name: str, assessment: Assessment, asked_for: bool) -> Finding:
         if name in TRAJECTORY
         else rules.markov_refusal(assessment, name, asked_for)
     )
-    if not reason and name in ("dr", "wdr", *MARKOV) and isinstance(assessment.fit, NoFit):
+    if not reason and name in DOUBLY_ROBUST + MARKOV and isinstance(assessment.fit, NoFit):
         reason = str(assessment.fit)
     if reason:
         return Finding(Estimate(refused=reason))
@@ -81,10 +82,12 @@ def _trajectory_finding(name: str, assessment: Assessment) -> Finding:
         assert not isinstance(assessment.fit, NoFit)
         linearised = weights.per_decision(assessment.fit.errors, assessment.fit.first_values, normalised=name == "wdr")
     unknown = assessment.support.share + float(weights.shares @ evidence.hidden)
-    if assessment.behaviour.source == "counts" and assessment.counted and name not in ("dr", "wdr"):
+    if assessment.behaviour.source == "counts" and assessment.counted and name not in DOUBLY_ROBUST:
         unknown += assessment.counted.unseen_share  # Weights from counts leave out the pairs that were never counted.
     found = Finding(Estimate(), linearised, unknown, weights.ess)
-    return _with_interval(found, evidence, rules.too_little(evidence) or rules.trajectory_doubt(assessment))
+    return _with_interval(
+        found, evidence, rules.too_little(evidence) or rules.trajectory_doubt(assessment, name in DOUBLY_ROBUST)
+    )
 
 
 def _markov_finding(name: str, assessment: Assessment) -> Finding:
@@ -99,7 +102,8 @@ def _markov_finding(name: str, assessment: Assessment) -> Finding:
         return Finding(Estimate(refused=reason))
 
     # A model's value moves with each episode as the doubly robust one does, and their gap estimates its bias.
-    unseen = assessment.counted.unseen_share if assessment.counted and name != "marginal_dr" else 0
+    model = assessment.counted
+    unseen = 0 if model is None else model.uncharted_share if name == "marginal_dr" else model.unseen_share
     found = Finding(
         Estimate(),
         replace(assessment.marginal, value=value),

@@ -129,6 +129,13 @@ def evaluate(
 def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> ReplayBuffer:
     """A run remembers how its log was read. `options` override that."""
     if isinstance(subject, str) and subject != "uniform":
+        if not any(mark in subject for mark in "*,"):
+            raise InputError(
+                f'The target "{subject}" is neither uniform nor columns such as "pi_*". Give a run\'s folder without '
+                "--target, or in Python open it with restore()."
+            )
+        if isinstance(data, str | os.PathLike) and not is_table_source(data):
+            raise InputError(f"{data}: probability columns need a table, and this holds arrays.")
         options["columns"] = options.get("columns", {}) | {"target": subject}
     if not isinstance(subject, Run):
         return as_buffer(data, DataOptions.parse(options))
@@ -150,11 +157,6 @@ def _estimator_names(estimators: str | Sequence[str] | None, refits: int | None)
 
 
 def _trials_and_policies(subject: Subject) -> tuple[list[Trial], Mapping[int, Any]]:
-    if isinstance(subject, str) and subject != "uniform" and not any(mark in subject for mark in "*,"):
-        raise InputError(
-            f'The target "{subject}" is neither uniform nor columns such as "pi_*". A run\'s folder goes before the '
-            "options, or in Python through restore()."
-        )
     if isinstance(subject, Run | Policy) or not (isinstance(subject, str) or callable(subject)):
         return trials_and_policies(subject)
     return [Trial(0, None, {}, "ok")], {0: subject}

@@ -81,7 +81,8 @@ class Evidence:
         current = clock * count + self.states.current
         following = np.where(ends, current, (clock + self.timed) * count + self.states.following)
         keys, positions = np.unique(np.concatenate([current, following]), return_inverse=True)
-        if not are_countable(self.buffer, len(keys)):
+        used = self.within | (not self.timed)
+        if not are_countable(self.buffer, np.count_nonzero(np.bincount(positions[: len(ends)], used)) / used.mean()):
             return None
         current, arrival = positions[: len(ends)], np.where(ends, len(keys), positions[len(ends) :])
         return Cells(keys % count, current, arrival, Transitions(len(keys), current, self.actions, arrival))

@@ -1,6 +1,7 @@
 """Make a `Target` of a plain Python function."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,19 +24,22 @@ def function_target(function: Callable[[Any], Any], evidence: Evidence) -> Targe
         return Target(None, lambda: Choices(following, first.reshape(buffer.episodes, -1, space.size)))
 
     columns = {label: index for index, label in enumerate(space.user_labels)}
-    states, cells = evidence.states, []
+    states, cells, drawn = evidence.states, [], False
     for state, visits in enumerate(np.bincount(states.current, minlength=states.count)):
         seen = _as_given(buffer, states.observations[state])
-        answer = function(seen)
-        # One that gives a bare action may be drawing it.
-        more = DRAWS * visits - 1 if visits > 1 and not isinstance(answer, Mapping) and np.size(answer) == 1 else 0
-        for each in (answer, *(function(seen) for _ in range(more))):
-            for label, probability in _probabilities(each, space).items():
-                cells.append((state, columns.setdefault(label, len(columns)), probability / (1 + more)))
+        shares = _probabilities(answer := function(seen), space)
+        if visits > 1 and not isinstance(answer, Mapping) and np.size(answer) == 1:  # A bare action may be a draw.
+            draws = np.unique_counts([function(seen) for _ in range(DRAWS * visits)])
+            shares = _probabilities(
+                dict(zip(draws.values.tolist(), draws.counts / draws.counts.sum(), strict=True)), space
+            )
+            drawn |= len(shares) > 1
+        cells += [(state, columns.setdefault(label, len(columns)), share) for label, share in shares.items()]
     rows, positions, probabilities = np.array(cells).T
     table = np.zeros((states.count, len(columns)))
     np.add.at(table, (rows.astype(int), positions.astype(int)), probabilities)
-    return Target.of_table(evidence, table.astype(np.float32), tuple(columns)[space.size :], by_state=True)
+    target = Target.of_table(evidence, table.astype(np.float32), tuple(columns)[space.size :], by_state=True)
+    return replace(target, drawn=drawn)
 
 
 def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:

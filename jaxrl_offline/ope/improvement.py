@@ -86,7 +86,7 @@ def improve(
     """
     settings = validated(RunSettings(first_seed=seed, steps=steps))
     whole = as_buffer(data)
-    buffer = unconfounded_part(whole, assume_unconfounded).replace(part_of=fingerprint(whole))
+    buffer = unconfounded_part(whole, assume_unconfounded).replace(offline=None, part_of=fingerprint(whole))
     objective = resolve_objective(None, gamma, horizon, time_limit(buffer))
     _check(buffer, objective, None if out is None else RunFolder(out))
     units = sampling_units(buffer)

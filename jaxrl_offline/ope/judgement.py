@@ -82,6 +82,7 @@ def _bound(assessment: Assessment, request: Request) -> Bound | None:
     )
     caveats = {
         "the propensities are estimated": not assessment.behaviour.is_logged,
+        "the policy's probabilities are estimated from its draws": assessment.target.drawn,
         "the groups differ in size": np.ptp(sizes) > 0,
         "it takes the worst logged return for the worst possible; give that with --worst-return": request.worst_return
         is None,

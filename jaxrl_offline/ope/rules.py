@@ -14,10 +14,13 @@ MIN_ESS = 100
 MIN_MARGINAL_ESS = 50
 MAX_WEIGHT_GAP_FOR_A_VALUE = 0.3
 MIN_TELLING_GAP = 0.02
+MAX_TAIL_INDEX = 0.5
+MAX_STEP_TAIL_INDEX = 0.2
 ALARM = 3.0
 """In standard errors."""
 MAX_REMEMBERED_WEIGHT = 5
 
+_HEAVY_TAIL = "The weights have so heavy a tail that the log has probably missed the episodes that matter most."
 _NO_DENSITY = "The policy states no density of its continuous actions, so they cannot be weighed."
 
 
@@ -50,13 +53,17 @@ def trajectory_refusal(assessment: Assessment) -> str | None:
     return None
 
 
-def trajectory_doubt(assessment: Assessment) -> str | None:
+def trajectory_doubt(assessment: Assessment, doubly_robust: bool) -> str | None:
     evidence, weights = assessment.evidence, assessment.weights
     assert weights
     if (ess := min(weights.ess, weights.expected_ess)) < min(MIN_ESS, evidence.buffer.episodes / 2):
         return f"Weights like these leave an effective sample of {ess:.0f} episodes; an interval needs {MIN_ESS}."
-    if _differs_from_zero(weights.final - 1, evidence, MIN_TELLING_GAP):
+    if _weights_are_off(weights.final - 1, assessment):
         return _mean_weight(weights.final.mean())
+    if _has_heavy_tail(weights.final, MAX_TAIL_INDEX) or _strays(assessment):
+        return _HEAVY_TAIL
+    if assessment.behaviour.source not in ("logged", "counts") and not doubly_robust:
+        return "The error of the behaviour model is not known. Only doubly robust estimators make up for it."
     return None
 
 
@@ -77,6 +84,11 @@ def history_refusal(assessment: Assessment) -> str | None:
 
 
 def occupancy_refusal(assessment: Assessment) -> str | None:
+    if assessment.counted and (share := assessment.counted.uncharted_share) > MAX_UNSUPPORTED:
+        return (
+            f"About {share:.0%} of the policy's episodes reach observations that the log shows only after time-outs. "
+            "Use a shorter --horizon."
+        )
     if assessment.ratios is not None and (ess := assessment.marginal_ess) < min(
         MIN_ESS_FOR_A_VALUE, len(assessment.evidence.returns) / 2
     ):
@@ -92,10 +104,14 @@ def markov_doubt(assessment: Assessment) -> str | None:
             f"Occupancy weights leave an effective sample of {ess:.0f} episodes; an interval needs {MIN_MARGINAL_ESS}."
         )
     # Ratios from counts fall short by just the pairs that chance left unseen, which the support has dealt with.
-    if assessment.behaviour.source != "counts" and _differs_from_zero(
-        evidence.by_episode(fit.occupancy * (ratios - 1)), evidence, MIN_TELLING_GAP
+    if assessment.behaviour.source != "counts" and _weights_are_off(
+        evidence.by_episode(fit.occupancy * (ratios - 1)), assessment
     ):
         return _mean_weight(fit.occupancy @ ratios / fit.occupancy.sum(), "of a step")
+    if not assessment.counted and evidence.hidden[:-1].sum() > MAX_HIDDEN * len(evidence.hidden):
+        return "The value rests on what linear features say beyond the time-outs, which the log cannot check."
+    if _strays(assessment) or (not assessment.counted and _has_heavy_tail(fit.occupancy * ratios, MAX_TAIL_INDEX)):
+        return _HEAVY_TAIL
     # If the observation is the whole state, how an episode got there says nothing about its next Bellman error.
     for past in (ratios, weights.by_row):
         surprise = np.where(evidence.time > 0, np.roll(np.minimum(past, MAX_REMEMBERED_WEIGHT), 1) - 1, 0)
@@ -104,6 +120,27 @@ def markov_doubt(assessment: Assessment) -> str | None:
         ):
             return "Earlier actions predict the model's errors: the observation is not the whole state, or fits badly."
     return None
+
+
+def _weights_are_off(excess: np.ndarray, assessment: Assessment) -> bool:
+    """A fitted model's noise raises the mean weight a little, which does no harm. A shortfall is missing behaviour."""
+    noisy = excess.mean() > 0 and not assessment.behaviour.is_logged
+    return _differs_from_zero(excess, assessment.evidence, MAX_WEIGHT_GAP_FOR_A_VALUE if noisy else MIN_TELLING_GAP)
+
+
+def _strays(assessment: Assessment) -> bool:
+    """Among features, ratios with a tail mark actions that are rare in some region, and may lead out of the log."""
+    evidence, ratios = assessment.evidence, assessment.ratios
+    assert ratios is not None
+    sequential = evidence.within.sum() > evidence.buffer.episodes
+    return sequential and not assessment.counted and _has_heavy_tail(ratios[evidence.within], MAX_STEP_TAIL_INDEX)
+
+
+def _has_heavy_tail(weights: np.ndarray, limit: float) -> bool:
+    """By Hill's estimate of the tail index. From 0.5, weights have no finite variance."""
+    falling = -np.sort(-weights[weights > 0])
+    tail = int(min(len(falling) / 5, 3 * len(falling) ** 0.5))
+    return bool(tail and np.log(falling[:tail] / falling[tail]).mean() > limit)
 
 
 def _differs_from_zero(by_episode: np.ndarray, evidence: Evidence, tolerance: float) -> bool:

@@ -34,6 +34,8 @@ class Target:
     by_state: bool = True
     uses_history: bool = False
     """Whether it acts on more than the observation, which Markov estimators cannot follow."""
+    drawn: bool = False
+    """Whether the probabilities are only the shares of some draws."""
     knows_time_outs: bool = True
     """Whether its choice is known at the observation after a time-out."""
 

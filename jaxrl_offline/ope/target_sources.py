@@ -40,7 +40,8 @@ def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: in
         entries = np.append(entries, np.tile(states.current, DRAWS if states.count < buffer.steps / 2 else 0))
     seen = view.observations(states.observations)[entries]
     table, unlogged = _tabulated(entries, policy_calls.labelled_choices(policy, view.action_space, seen, key), view)
-    return replace(Target.of_table(evidence, table, unlogged, by_state=True), make_choices=choices)
+    drawn = not isinstance(policy, DiscretePolicy) and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
+    return replace(Target.of_table(evidence, table, unlogged, by_state=True), make_choices=choices, drawn=drawn)
 
 
 def uniform_target(evidence: Evidence, seed: int) -> Target:

@@ -23,6 +23,8 @@ def test_the_threshold_trades_reward_against_likelihood(threshold, label):
     learner = jo.DiscreteBCQ(hidden=(16,), threshold=threshold, learning_rate=3e-3)
     run = jo.train(learner, one_step_log(np.zeros(1000), actions, actions - 1000), steps=1500)
     assert run.policy().act(np.zeros(1), jax.random.key(0)) == label
+    mixed = learner.replace(follow_log=0.5).policy(run.state()).probabilities(np.zeros(1))
+    assert mixed == pytest.approx((np.array([0.6, 0.35, 0.05]) + (np.unique(actions) == label)) / 2, abs=0.03)
 
 
 def test_without_a_threshold_it_approaches_value_iteration():

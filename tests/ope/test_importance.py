@@ -110,5 +110,8 @@ def test_continuous_actions_are_weighed_by_their_densities(logged):
     log = one_step_log(seen, actions, -((actions - seen) ** 2), propensities=norm.pdf(actions) if logged else None)
     result = jo.evaluate(Gaussian(), log, estimators=[*WEIGHTED, "marginal_dr", "lstd"])
     assert result.propensities == ("logged" if logged else "gaussian model")
-    for estimate in result.trials[0].estimates.values():
-        assert covers(estimate, -(0.25 + 0.49)) and estimate.high - estimate.low < 0.5
+    for name, estimate in result.trials[0].estimates.items():
+        if logged or name not in ("is", "pdis", "wis", "wpdis"):
+            assert covers(estimate, -(0.25 + 0.49)) and estimate.high - estimate.low < 0.5
+        else:
+            assert estimate.value == pytest.approx(-(0.25 + 0.49), abs=0.1) and "behaviour model" in estimate.withheld

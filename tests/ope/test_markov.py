@@ -62,6 +62,20 @@ def test_time_outs_without_a_next_observation_do_not_make_endings_look_likelier(
     assert judged("uniform", log, gamma=1, horizon=math.inf).estimates["model"].value == pytest.approx(4)
 
 
+def test_states_seen_only_after_time_outs_are_not_guessed_at():
+    steps, rng = np.tile(np.arange(4), 300), np.random.default_rng(0)
+    log = jo.from_arrays(
+        observations=steps,
+        next_observations=steps + 1,
+        actions=0 * steps,
+        rewards=rng.normal(size=1200),
+        terminated=0 * steps,
+        time_limit=4,
+    )
+    assert all(each.refused for each in judged("uniform", log, gamma=0.9, horizon=math.inf).estimates.values())
+    assert judged("uniform", log, gamma=0.9).primary
+
+
 def test_an_outcome_paid_at_a_deadline():
     actions = np.random.default_rng(0).choice(2, (3000, 4))
     after = (2 * actions - 1).cumsum(axis=1)

@@ -1,0 +1,68 @@
+"""The time of the estimators without a network on ICU-Sepsis, and of FQE beside d3rlpy's."""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import jax
+import numpy as np
+from benchmark_speed import ROWS, SIZES, d3rlpy_python, d3rlpy_rate
+from measuring import seconds_and_gigabytes
+from synthetic_log import hopper_sized_arrays
+
+import jaxrl_offline as jo
+
+ESTIMATORS = "lstd,model,is,pdis,wis,wpdis,dr,wdr,marginal_dr"
+FQE_UPDATES = 20_000
+
+
+def time_estimators(folder: Path) -> None:
+    task = jo.known_task("icu-sepsis")
+    jo.train(jo.SPIBB(gamma=1), task.sample(25_000, seed=1), out=folder / "run", progress=False)
+    print("| Episodes | Rows | Time | Peak memory |\n|---|---|---|---|")
+    for episodes in (25_000, 250_000):
+        log = task.sample(episodes)
+        names = ("observations", "actions", "rewards", "next_observations", "terminated", "propensities")
+        np.savez(folder / "log.npz", **{name: getattr(log, name) for name in names})
+        line = [sys.executable, "-m", "jaxrl_offline", "evaluate", folder / "run", "--data", folder / "log.npz"]
+        runs = [seconds_and_gigabytes([*line, "--estimators", ESTIMATORS]) for _ in range(3)]
+        seconds, gigabytes = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {episodes:,} | {log.steps:,} | {seconds:.1f} s | {gigabytes:.2f} GB |", flush=True)
+
+
+def time_fqe(python: Path, cores: int) -> None:
+    """Our side is the whole `evaluate` call, compiling and checks included."""
+    data, learner, fqe = jo.load_dataset(hopper_sized_arrays(ROWS)), jo.BCQ(**SIZES["paper"]), jo.FQE()
+    policy = jo.train(learner, data, steps=1, progress=False).policy()
+    start = time.perf_counter()
+    result = jo.evaluate(policy, data, estimators="fqe", steps=FQE_UPDATES, progress=False)
+    ours = time.perf_counter() - start
+    if "relies on" in (result.trials[0].estimates["fqe"].refused or ""):
+        sys.exit("FQE was refused before it was fitted, so its time means nothing.")
+
+    job = {"fqe": {"hidden": fqe.hidden, "batch_size": fqe.batch_size}}
+    job["target_candidates"] = learner.acting_candidates  # d3rlpy has one setting for both.
+    rates = [d3rlpy_rate(python, learner, 1, cores, 20, job) for _ in range(3)]
+    theirs = FQE_UPDATES / max(rates)
+    print(
+        f"\nFQE, {FQE_UPDATES:,} updates: {ours:.0f} s. d3rlpy at its best of {np.round(rates, 2)} a second: ", end=""
+    )
+    print(f"{theirs:,.0f} s, {theirs / ours:.0f} times as long.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--d3rlpy-venv", type=Path, default=Path(".venv-d3rlpy"), help="created if it is missing")
+    options = parser.parse_args()
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}\n")
+    with TemporaryDirectory() as folder:
+        time_estimators(Path(folder))
+    time_fqe(d3rlpy_python(options.d3rlpy_venv), os.cpu_count() or 1)
+
+
+if __name__ == "__main__":
+    main()
