@@ -9,6 +9,7 @@ import pyarrow.csv
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.runs.placement import Placement
 from tests.logs import TINY, assert_identical, files_in, random_log
 
@@ -154,3 +155,11 @@ def test_a_stored_causal_run_opens_predicts_as_it_did_and_resumes(tmp_path):
     shutil.copytree(stored / "causal", tmp_path / "causal")
     extended = jo.train(run.learner, stored / "regimes.csv", steps=run.step + 4, out=tmp_path / "causal")
     assert extended.metrics[:-1] == run.metrics
+
+
+def test_a_stored_tabular_run_opens_predicts_as_it_did_and_knows_its_episodes():
+    stored = STORED.with_name("format_2")
+    run, log = jo.restore(stored / "spibb"), jo.load_dataset(stored / "regimes.csv")
+    predicted, expected = jo.predict(run, stored / "regimes.csv"), pyarrow.csv.read_csv(stored / "spibb_actions.csv")
+    np.testing.assert_allclose(predicted["prob_left"], expected["prob_left"], atol=1e-6)
+    assert run.record.data.sketch == Sketch.of(log)
