@@ -22,6 +22,7 @@ CASES = [
     ("icu-sepsis", 25_000, True),
     ("icu-sepsis", 25_000, False),
 ]
+FEWER_POLICIES = ["near", "best", "spibb"]  # Where each takes long: with estimated propensities, and for FQE.
 NEURAL_CASE = ("dosing", 1000, True)
 NEURAL = {"estimators": ["fqe"], "refits": 20, "steps": 3000, "fqe": {"hidden": (32, 32), "batch_size": 128}}
 LEARNING_SEED = 10**6
@@ -45,7 +46,7 @@ def scored(case: tuple[str, int, bool], seed: int, neural: bool) -> list[dict]:
     options = NEURAL if neural else {"estimators": ESTIMATORS, "worst_return": None if name == "random" else 0}
     rows = []
     for label, (policy, truth) in policies(name, size).items():
-        if not neural or label in ("near", "best"):
+        if label in FEWER_POLICIES or (propensities and not neural):
             result = jo.evaluate(
                 policy, log, gamma=task.gamma, horizon=task.horizon or math.inf, seed=seed, progress=False, **options
             )

@@ -21,4 +21,4 @@ class SPIBB(TabularLearner):
         return visits > self.rare_visits
 
     def improved(self, best: Table, logged: Table, trusted: Bool[Array, "states labels"]) -> Table:
-        return jnp.where(trusted, best * (logged * trusted).sum(axis=-1, keepdims=True), logged)
+        return jnp.where(trusted, best * (1 - (logged * ~trusted).sum(axis=-1, keepdims=True)), logged)

@@ -12,6 +12,7 @@ from jaxrl_offline.ope.counted import CountedModel
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.fqe_setup import effective_horizon
 from jaxrl_offline.ope.importance import Linearised, TrajectoryWeights
+from jaxrl_offline.ope.joint_error import joint_error
 from jaxrl_offline.ope.linear import linear_fit
 from jaxrl_offline.ope.results import Overlap
 from jaxrl_offline.ope.support import Support, counted_support, history_support, walked_support
@@ -54,13 +55,15 @@ class Assessment:
 
     @cached_property
     def support(self) -> Support:
-        found, weights = self._sought_support(), self.weights
-        if weights and self.behaviour.is_logged and not self.target.relied_on_labels():
-            # True weights average 1 less the unsupported share, which bounds how much can have been found rightly.
-            shortfall, margin = 1 - weights.final.mean(), 3 * self.evidence.resampler.standard_error(weights.final)
-            if shortfall > -margin - 1e-4 and found.share > shortfall + margin:
-                return replace(found, share=max(float(shortfall + margin), 0))
-        return found
+        found, weights, errors = self._sought_support(), self.weights, self.evidence.resampler.standard_error
+        if not (weights and self.behaviour.is_logged) or self.target.relied_on_labels():
+            return found
+        # True weights average 1 less the unsupported share, which bounds how much can have been found rightly.
+        shortfall, margin = 1 - weights.final.mean(), 3 * errors(weights.final)
+        if shortfall > -margin - 1e-4 and found.share > shortfall + margin:
+            found = replace(found, share=max(float(shortfall + margin), 0))
+        lacking = self.evidence.by_episode(self.evidence.discounts * (1 - self.ratios))  # type: ignore[operator]
+        return replace(found, maybe_chance=not found.proven and lacking.mean() <= 3 * errors(lacking))
 
     def _sought_support(self) -> Support:
         if self.target.uses_history and self.weights:
@@ -99,6 +102,13 @@ class Assessment:
         # Discounting shrinks the weights without adding episodes, so it is divided out.
         usual = min(self.fit.occupancy.sum() / np.count_nonzero(self.fit.occupancy), 1)
         return self.evidence.buffer.episodes * min(float(usual * weights.sum() / (weights @ weights)), 1)
+
+    @cached_property
+    def joint_error(self) -> tuple[float, float]:
+        """The doubly robust estimates' bias from a wrong behaviour model, and its standard error."""
+        if not self.behaviour.is_fitted or isinstance(self.fit, NoFit) or self.ratios is None:
+            return 0.0, 0.0
+        return joint_error(self.evidence, self.fit, self.ratios)
 
     def overlap(self) -> Overlap:
         weights, continuous = self.weights, isinstance(self.evidence.buffer.action_space, Box)

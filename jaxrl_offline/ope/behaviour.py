@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -13,8 +14,14 @@ from jaxrl_offline.ope.basis import Basis, blocks_of
 from jaxrl_offline.ope.evidence import FOLDS, Evidence
 
 MODEL_FOLDS = 5
-MAX_FITTED_ROWS = 20_000
-RIDGES = (0.3, 3.0, 30.0, 300.0)
+MAX_FITTED_CELLS = 120_000
+MIN_FITTED_ROWS = 20_000
+RIDGES = (1.0, 30.0, 1000.0)
+LEAVES = (0, 4, 16)
+MIN_LEAF_ROWS = 20
+MAX_SCORES = 8
+# So that a ridge which flattens the smooth features leaves the tree's steps.
+LEAF_SCALE = 20.0
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,11 @@ class Behaviour:
     @property
     def is_logged(self) -> bool:
         return self.evidence.buffer.propensities is not None
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether a model stands in whose form could be wrong, as that of counts cannot."""
+        return self.source not in ("logged", "counts")
 
     @property
     def source(self) -> str:
@@ -62,23 +74,19 @@ class Behaviour:
         barred = np.zeros((buffer.steps, 1), np.float32) if allowed is None else np.where(allowed, 0, -1e4)
 
         def coefficients(features: np.ndarray, rows: np.ndarray, ridge: float) -> np.ndarray:
-            return _logistic_regression(features, np.eye(buffer.action_space.size)[actions[rows]], barred[rows], ridge)
+            return _logistic_regression(features, self._outcomes(rows), barred[rows], ridge)
 
         def logged(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return log_softmax(logits + barred[rows], axis=1)[np.arange(len(rows)), actions[rows]]
 
-        logits = self._held_out(
-            coefficients, lambda logits, rows: -logged(logits, rows).sum(), buffer.action_space.size
-        )
+        logits = self._held_out(coefficients, lambda logits, rows: -logged(logits, rows).sum())
         sample = self._sample(self.evidence.within)
         best = minimize_scalar(lambda scale: -logged(scale * logits[sample], sample).sum(), bounds=(0.1, 3))
         return logged(best.x * logits, np.arange(buffer.steps))
 
     def _gaussian(self) -> np.ndarray:
         """Independent in each dimension, with the spread of the held-out errors."""
-        buffer = self.evidence.buffer
-        actions = buffer.actions[:, np.ptp(buffer.actions, axis=0) > 0].astype(np.float64)
-        actions -= actions.mean(axis=0)
+        actions = self._outcomes(np.arange(self.evidence.buffer.steps))
 
         def coefficients(features: np.ndarray, rows: np.ndarray, ridge: float) -> np.ndarray:
             return np.linalg.solve(
@@ -88,35 +96,71 @@ class Behaviour:
         def loss(means: np.ndarray, rows: np.ndarray) -> float:
             return np.log(np.square(actions[rows] - means).sum(axis=0) + 1e-300).sum()
 
-        errors = actions - self._held_out(coefficients, loss, actions.shape[1])
+        errors = actions - self._held_out(coefficients, loss)
         variances = np.square(errors[self.evidence.within]).mean(axis=0)
         return -0.5 * (errors**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
 
-    def _held_out(
-        self, coefficients: Callable[..., np.ndarray], loss: Callable[..., float], outputs: int
-    ) -> np.ndarray:
-        """Each row's prediction from the other folds, under the ridge that does best on the first."""
+    def _held_out(self, coefficients: Callable[..., np.ndarray], loss: Callable[..., float]) -> np.ndarray:
+        """Each row's prediction from the other folds, with the tree and the ridge that do best on the first."""
         evidence, folds = self.evidence, self.evidence.folds % MODEL_FOLDS
-        predictions, ridge = np.zeros((len(folds), outputs), np.float32), None
-        for fold in range(min(MODEL_FOLDS, evidence.buffer.episodes) if evidence.buffer.episodes > 1 else 0):
+        predictions = np.zeros(self._outcomes(np.arange(len(folds))).shape, np.float32)
+        if not folds.any():
+            return predictions
+
+        def model(fold: int, leaves: int, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
             rows = self._sample((folds != fold) & evidence.within)
-            features = self._features(rows)
-            if ridge is None:
-                held = self._sample((folds == fold) & evidence.within)
-                losses = [loss(self._features(held) @ coefficients(features, rows, each), held) for each in RIDGES]
-                ridge = RIDGES[np.argmin(losses)]
-            fitted = coefficients(features, rows, ridge)
+            features = self._features(rows, leaves)
+            fitted = coefficients(features(rows), rows, ridge)
+            return lambda rows: features(rows) @ fitted
+
+        held = self._sample((folds == 0) & evidence.within)
+        leaves, ridge = min(product(LEAVES, RIDGES), key=lambda option: loss(model(0, *option)(held), held))
+        for fold in np.unique(folds):
+            predict = model(fold, leaves, ridge)
             for block, _ in blocks_of(np.flatnonzero(folds == fold)):
-                predictions[block] = self._features(block) @ fitted
+                predictions[block] = predict(block)
         return predictions
 
-    def _features(self, rows: np.ndarray) -> np.ndarray:
+    def _features(self, training: np.ndarray, leaves: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The basis, and a flag for each leaf of a tree: people decide by thresholds, which smooth features blur."""
+        from sklearn.tree import DecisionTreeRegressor
+
         observations, times = self.evidence.buffer.observations, self.evidence.time
-        blocks = [self.basis.of_states(observations[block], times[block]) for block, _ in blocks_of(rows)]
-        return np.vstack(blocks, dtype=np.float64)[: len(rows)]
+
+        def smooth(rows: np.ndarray) -> np.ndarray:
+            blocks = [self.basis.of_states(observations[block], times[block]) for block, _ in blocks_of(rows)]
+            return np.vstack(blocks, dtype=np.float64)[: len(rows)]
+
+        if not leaves:
+            return smooth
+        # Linear scores let the tree split on a weighted sum, as a risk score does.
+        seen, outcomes, linear = smooth(training), self._outcomes(training), slice(self.basis.projection.shape[1] + 2)
+        scores = np.linalg.lstsq(seen[:, linear], outcomes[:, :MAX_SCORES])[0]
+
+        def inputs(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+            return np.column_stack([observations[rows], times[rows], seen[:, linear] @ scores])
+
+        tree = DecisionTreeRegressor(max_leaf_nodes=leaves, min_samples_leaf=MIN_LEAF_ROWS, random_state=0)
+        known = np.unique(tree.fit(inputs(training, seen), outcomes).apply(inputs(training, seen)))
+
+        def features(rows: np.ndarray) -> np.ndarray:
+            seen = smooth(rows)
+            return np.hstack([seen, LEAF_SCALE * (tree.apply(inputs(rows, seen))[:, None] == known)])
+
+        return features
+
+    def _outcomes(self, rows: np.ndarray) -> np.ndarray:
+        """One-hot actions, or centred amounts without those that never vary."""
+        buffer = self.evidence.buffer
+        if isinstance(buffer.action_space, Box):
+            return (buffer.actions[rows] - buffer.actions.mean(axis=0, dtype=float))[
+                :, np.ptp(buffer.actions, axis=0) > 0
+            ]
+        return np.eye(buffer.action_space.size, dtype=np.float32)[self.evidence.actions[rows]]
 
     def _sample(self, flags: np.ndarray) -> np.ndarray:
-        return np.random.default_rng(self.evidence.seed).permutation(np.flatnonzero(flags))[:MAX_FITTED_ROWS]
+        limit = max(MAX_FITTED_CELLS // self.evidence.buffer.action_space.size, MIN_FITTED_ROWS)
+        return np.random.default_rng(self.evidence.seed).permutation(np.flatnonzero(flags))[:limit]
 
 
 def _logistic_regression(features: np.ndarray, taken: np.ndarray, barred: np.ndarray, ridge: float) -> np.ndarray:

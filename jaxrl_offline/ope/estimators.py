@@ -84,7 +84,9 @@ def _trajectory_finding(name: str, assessment: Assessment) -> Finding:
     unknown = assessment.support.share + float(weights.shares @ evidence.hidden)
     if assessment.behaviour.source == "counts" and assessment.counted and name not in DOUBLY_ROBUST:
         unknown += assessment.counted.unseen_share  # Weights from counts leave out the pairs that were never counted.
-    found = Finding(Estimate(), linearised, unknown, weights.ess)
+    found = Finding(
+        Estimate(), linearised, unknown, weights.ess, assessment.joint_error[0] if name in DOUBLY_ROBUST else 0
+    )
     return _with_interval(
         found, evidence, rules.too_little(evidence) or rules.trajectory_doubt(assessment, name in DOUBLY_ROBUST)
     )
@@ -109,7 +111,7 @@ def _markov_finding(name: str, assessment: Assessment) -> Finding:
         replace(assessment.marginal, value=value),
         unknown=max(assessment.support.share, unseen),
         ess=assessment.marginal_ess,
-        bias=value - assessment.marginal.value,
+        bias=value - assessment.marginal.value + assessment.joint_error[0],
     )
     return _with_interval(found, evidence, rules.too_little(evidence) or rules.markov_doubt(assessment))
 

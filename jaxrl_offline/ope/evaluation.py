@@ -22,7 +22,7 @@ from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
 from jaxrl_offline.ope.function_target import function_target
 from jaxrl_offline.ope.judgement import Request, judge
-from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation
+from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
 from jaxrl_offline.ope.target import Target
 from jaxrl_offline.ope.target_sources import column_target, policy_target, uniform_target
 from jaxrl_offline.ope.view import PolicyView
@@ -108,6 +108,7 @@ def evaluate(
         judged = {trial: judge(assessment, request, fitted.get(trial)) for trial, assessment in assessments.items()}
         failed = {"estimates": dict.fromkeys(names, _FAILED)}
         rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
+        source = behaviour.source if any(each.weights for each in assessments.values()) else None
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
@@ -119,7 +120,8 @@ def evaluate(
             episodes=buffer.episodes,
             time_outs=_time_outs(evidence),
             resampled="episodes" if buffer.groups is None else "groups",
-            propensities=behaviour.source if any(each.weights for each in assessments.values()) else None,
+            propensities=source,
+            assumption=assumptions(source, [row.primary for row in rows]),
         )
         if folder:
             folder.write_json(RESULTS, asdict(result))

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.names import listed, plain_number
+from jaxrl_offline.data.names import listed, plain_number, quoted
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
 from jaxrl_offline.ope.target_sources import DRAWS
+
+_EXACT_UP_TO = 2**24
 
 
 def function_target(function: Callable[[Any], Any], evidence: Evidence) -> Target:
@@ -49,8 +51,35 @@ def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:
     cells: dict[str, Any] = {}
     for column, value in zip(buffer.schema.columns, row, strict=True):
         words = column.categories if are_text(column.categories) else None
-        cells[column.name] = None if np.isnan(value) else words[int(value)] if words else plain_number(value)
+        cells[column.name] = None if np.isnan(value) else words[int(value)] if words else _cell(value)
     return cells
+
+
+class _Whole(int):
+    """Refuses a comparison that reading the table has made meaningless, where a plain False would mislead."""
+
+    __hash__ = int.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            raise InputError(
+                f"The function compares the cell {self} with the text {quoted(other)}. Yes and no, and true and "
+                "false, are read as 1 and 0. Compare with a number."
+            )
+        if abs(self) > _EXACT_UP_TO:
+            raise InputError(
+                f"The function tests the cell {self} for equality, but numbers above {_EXACT_UP_TO:,} are rounded. "
+                "Pass --categorical for that column, and compare with its text."
+            )
+        return int(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _cell(value: np.floating) -> int | float:
+    number = plain_number(value)
+    return _Whole(number) if isinstance(number, int) else number
 
 
 def _amounts(function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from jaxrl_offline.ope.candidates import families
 from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY, logged_estimate
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.judgement import Request, judge
-from jaxrl_offline.ope.results import NO_CONFOUNDING, Estimate, EvaluatedTrial, Overlap, Sensitivity
+from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Overlap, Sensitivity, assumptions
 from jaxrl_offline.ope.target_sources import policy_target
 from jaxrl_offline.ope.verdict import verdict_on
 from jaxrl_offline.ope.view import PolicyView
@@ -116,9 +116,10 @@ def improve(
     test = behaviour_in("test")
     tested = _judged(run.policy(), test, sensitivity=True)
     verdict, reason, needed = verdict_on(_gain(tested), tested.overlap, buffer.episodes)
+    assumption = assumptions(test.source, [tested.primary])
     result = Improvement(
         verdict=verdict,
-        reason=f"{reason} {NO_CONFOUNDING}",
+        reason=f"{reason} {assumption}",
         episodes_needed=needed,
         gamma=objective.gamma,
         horizon=objective.horizon,
@@ -132,7 +133,7 @@ def improve(
         propensities=test.source,
         episodes={part: int((parts == part).sum()) for part in PARTS},
         validation_gains=gains,
-        assumption=NO_CONFOUNDING,
+        assumption=assumption,
         run=run,
     )
     if out is not None:
@@ -151,7 +152,8 @@ def _check(buffer: ReplayBuffer, objective: Objective, folder: RunFolder | None)
         cut = buffer.episode_lengths[:-1][~buffer.terminated[buffer.last_rows[:-1]]]
         raise InputError(
             f"{buffer.name}: time-outs hide part of the logged return, so there is nothing to compare with. Pass "
-            f"--horizon {cut.min(initial=buffer.steps)}, or --episode-end terminal if the episodes really end there."
+            f"--horizon {cut.min(initial=buffer.steps)}, or --episode-end terminal if the episodes really end there. "
+            "Otherwise use train and evaluate, whose Markov estimators continue past time-outs."
         )
     if (units := sampling_units(buffer).max() + 1) < 2 * len(PARTS):
         raise InputError(f"{buffer.name} has {units} episode(s) or group(s). Splitting it needs {2 * len(PARTS)}.")

@@ -72,7 +72,12 @@ def _unpaired_gain(estimate: Estimate, assessment: Assessment) -> Estimate | Non
 def _bound(assessment: Assessment, request: Request) -> Bound | None:
     """Each weight times the return's excess over the worst is at least 0, and what the log lacks counts as 0."""
     evidence, weights, sign = assessment.evidence, assessment.weights, 1 if request.higher_is_better else -1
-    if weights is None or rules.unsupported(assessment) or evidence.logged_value is None:
+    if (
+        weights is None
+        or rules.unsupported(assessment)
+        or evidence.logged_value is None
+        or rules.overweight(assessment)
+    ):
         return None
     worst = (sign * evidence.returns).min() if request.worst_return is None else sign * request.worst_return
     excess = weights.final * (sign * evidence.returns - worst) * (evidence.hidden == 0)
@@ -88,4 +93,6 @@ def _bound(assessment: Assessment, request: Request) -> Bound | None:
         is None,
     }
     reason = " and ".join(text for text, applies in caveats.items() if applies)
+    if reason and rules.too_little(evidence):
+        return None
     return Bound(float(sign * lowest), "approximate" if reason else "guaranteed", reason or None)

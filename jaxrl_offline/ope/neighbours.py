@@ -59,7 +59,7 @@ class Neighbours:
         self._starts, self._counts = (distinct.counts.cumsum() - distinct.counts)[kept], distinct.counts[kept]
         self._complete = len(kept) == len(distinct.counts)
         observations, self._actions = buffer.observations[distinct.indices[kept]], actions[distinct.indices[kept]]
-        self._tree = KDTree(self._standardize(observations))
+        self._tree = KDTree(coordinates(self._buffer, observations))
         wanted = max(MIN_NEIGHBOURS, NEIGHBOURS_PER_LABEL * space.size * self._discrete)
         self._ranks = np.arange(min(wanted, len(kept))) + 1
         self._tolerance = 0.0 if self._discrete else self._usual_action_gap(observations[:1000])
@@ -85,24 +85,9 @@ class Neighbours:
         rows = self._rows_by_pair[self._starts[chosen] + rng.integers(self._counts[chosen])]
         return Matches(rows, never_logged=never, not_logged_nearby=absent, action_gaps=gaps.min(axis=1))
 
-    def _standardize(self, observations: np.ndarray) -> np.ndarray:
-        """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""
-        scaling, schema = self._buffer.scaling, self._buffer.schema
-        amounts = (observations - scaling.observation_mean) / scaling.observation_std
-        if schema is None:
-            return amounts
-        categorical, missing = categorical_columns(schema), np.isnan(observations)
-        parts = [np.delete(np.where(missing, 0, amounts), list(categorical), axis=1)]
-        parts.append(2.0 * missing[:, [column.has_gaps for column in schema.columns]])
-        for index, codes in categorical.items():
-            directions = np.random.default_rng(index).normal(size=(len(codes) + 1, CATEGORY_DIMENSIONS))
-            directions *= np.sqrt(2) / np.linalg.norm(directions, axis=1, keepdims=True)
-            parts.append(directions[np.searchsorted(codes, observations[:, index])])
-        return np.hstack(parts)
-
     def _near(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Distances (infinite where they do not count), pairs, and whether the observation is self-sufficient."""
-        distinct, positions = np.unique(self._standardize(observations), axis=0, return_inverse=True)
+        distinct, positions = np.unique(coordinates(self._buffer, observations), axis=0, return_inverse=True)
         distances, pairs = self._tree.query(distinct, self._ranks, eps=0.5)
         visits, labels = (self._counts[pairs] * (distances == 0)).sum(axis=1), (distances == 0).sum(axis=1)
         visited_often = visits >= np.maximum(SELF_SUFFICIENT_VISITS, VISITS_PER_LABEL * labels * self._discrete)
@@ -120,3 +105,19 @@ class Neighbours:
         others = np.isfinite(distances) & (pairs != np.arange(len(pairs))[:, None])
         nearest = gaps.min(axis=1, where=others, initial=np.inf)[others.any(axis=1)]
         return max(MIN_ACTION_TOLERANCE, float(np.quantile(nearest, 0.99)) if nearest.size else 0)
+
+
+def coordinates(buffer: ReplayBuffer, observations: np.ndarray) -> np.ndarray:
+    """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""
+    scaling, schema = buffer.scaling, buffer.schema
+    amounts = (observations - scaling.observation_mean) / scaling.observation_std
+    if schema is None:
+        return amounts
+    categorical, missing = categorical_columns(schema), np.isnan(observations)
+    parts = [np.delete(np.where(missing, 0, amounts), list(categorical), axis=1)]
+    parts.append(2.0 * missing[:, [column.has_gaps for column in schema.columns]])
+    for index, codes in categorical.items():
+        directions = np.random.default_rng(index).normal(size=(len(codes) + 1, CATEGORY_DIMENSIONS))
+        directions *= np.sqrt(2) / np.linalg.norm(directions, axis=1, keepdims=True)
+        parts.append(directions[np.searchsorted(codes, observations[:, index])])
+    return np.hstack(parts)

@@ -1,11 +1,22 @@
 """What an evaluation reports. `dataclasses.asdict` of it is the command line's JSON."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from jaxrl_offline.runs.run import Trial
 from jaxrl_offline.runs.statistics import SeedMean
 
 NO_CONFOUNDING = "This assumes no hidden confounding: the observations hold all that drove the logged actions."
+
+
+def assumptions(propensities: str | None, primaries: Collection[str | None]) -> str:
+    """What conclusions rest on, given where the propensities came from and which estimators were primary."""
+    parts = [NO_CONFOUNDING]
+    if propensities not in (None, "logged", "counts"):
+        parts.append("It also assumes that the estimated propensities or the value model are about right.")
+    if {"marginal_dr", "model", "lstd", "fqe"} & set(primaries):
+        parts.append("The estimator takes the observation for the whole state.")
+    return " ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -101,4 +112,4 @@ class Evaluation:
     """`episodes` or `groups`."""
     propensities: str | None
     """`logged`, or the model that stood in for them. None if no estimator used any."""
-    assumption: str = NO_CONFOUNDING
+    assumption: str

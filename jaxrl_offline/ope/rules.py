@@ -25,12 +25,13 @@ _NO_DENSITY = "The policy states no density of its continuous actions, so they c
 
 
 def unsupported(assessment: Assessment) -> str | None:
-    return assessment.support.reason() if assessment.support.share > MAX_UNSUPPORTED else None
+    support = assessment.support
+    return support.reason() if support.share > MAX_UNSUPPORTED and not support.maybe_chance else None
 
 
 def too_little(evidence: Evidence) -> str | None:
     if (units := evidence.resampler.effective_units) < MIN_UNITS:
-        kind = "episodes" if evidence.buffer.groups is None else "groups of equal size"
+        kind = "episode(s)" if evidence.buffer.groups is None else "groups of equal size"
         return f"The log is worth only {units:.0f} {kind}, and an interval needs {MIN_UNITS}."
     if np.ptp(evidence.returns) == 0:
         return "Every logged episode has the same return, so the log does not show how much returns can vary."
@@ -62,9 +63,9 @@ def trajectory_doubt(assessment: Assessment, doubly_robust: bool) -> str | None:
         return _mean_weight(weights.final.mean())
     if _has_heavy_tail(weights.final, MAX_TAIL_INDEX) or _strays(assessment):
         return _HEAVY_TAIL
-    if assessment.behaviour.source not in ("logged", "counts") and not doubly_robust:
+    if assessment.behaviour.is_fitted and not doubly_robust:
         return "The error of the behaviour model is not known. Only doubly robust estimators make up for it."
-    return None
+    return _both_models_err(assessment)
 
 
 def markov_refusal(assessment: Assessment, name: str, asked_for: bool) -> str | None:
@@ -119,6 +120,22 @@ def markov_doubt(assessment: Assessment) -> str | None:
             evidence.by_episode(surprise * assessment.marginal.terms), evidence, 1e-4 * np.ptp(evidence.returns)
         ):
             return "Earlier actions predict the model's errors: the observation is not the whole state, or fits badly."
+    return _both_models_err(assessment)
+
+
+def overweight(assessment: Assessment) -> bool:
+    """Right propensities cannot give a mean weight above 1."""
+    assert assessment.weights
+    excess = assessment.weights.final - 1
+    return excess.mean() > 0 and _weights_are_off(excess, assessment)
+
+
+def _both_models_err(assessment: Assessment) -> str | None:
+    bias, error = assessment.joint_error
+    if bias and abs(bias) > max(
+        ALARM * error, assessment.evidence.resampler.standard_error(assessment.marginal.influence)
+    ):
+        return "The behaviour model and the value model are wrong in the same places. Logged propensities would help."
     return None
 
 

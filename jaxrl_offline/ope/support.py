@@ -29,6 +29,10 @@ class Support:
     share: float
     """About the share of the policy's episodes, discounted, that take an unsupported action."""
     places: list[Unsupported] = field(default_factory=list)
+    proven: bool = False
+    """Whether propensities that never change show that those actions could not have been logged."""
+    maybe_chance: bool = False
+    """Whether logged propensities suggest that they were only rare. The share then widens intervals and no more."""
 
     def reason(self) -> str:
         place = self.places[0]
@@ -47,11 +51,13 @@ def counted_support(evidence: Evidence, model: CountedModel, target: Target) -> 
     counts = np.bincount(pairs.pair_of_row, used)
     visits, absent = np.bincount(pairs.state, counts, pairs.states), table[cells.state]
     absent[pairs.state[counts > 0], pairs.action[counts > 0]] = 0
+    steady = False
     if buffer.propensities is None:  # Good and Turing's estimate of the probability of what was not seen.
         excused = EXCUSED_WITHOUT * (np.bincount(pairs.state, counts == 1, pairs.states) + 1) / np.maximum(visits, 1)
     else:
         lowest = np.ones(len(counts))
         np.minimum.at(lowest, pairs.pair_of_row, buffer.propensities)
+        steady = np.allclose(lowest[pairs.pair_of_row], buffer.propensities, rtol=0.01)
         excused = EXCUSED_WITH_PROPENSITIES * np.maximum(1 - np.bincount(pairs.state, lowest, pairs.states), 0)
     absent[absent[:, :size].sum(axis=1) <= excused, :size] = 0
 
@@ -66,7 +72,7 @@ def counted_support(evidence: Evidence, model: CountedModel, target: Target) -> 
         for cell in np.argsort(-shares)[:PLACES]
         if shares[cell] > 1e-9
     ]
-    return Support(min(float(shares.sum()), 1) if places else 0.0, places)
+    return Support(min(float(shares.sum()), 1) if places else 0.0, places, proven=steady)
 
 
 def walked_support(evidence: Evidence, walks: Walks, target: Target) -> Support:

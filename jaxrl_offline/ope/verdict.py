@@ -14,9 +14,10 @@ def verdict_on(gain: Estimate, overlap: Overlap, episodes: int) -> tuple[str, st
     """The verdict, its reason, and how many episodes in place of the log's `episodes` would settle it."""
     if gain.value is None or gain.low is None or gain.high is None:
         reason = f"The test episodes cannot tell what the candidate is worth. {gain.refused}"
-        if (overlap.unsupported_share or 0) > rules.MAX_UNSUPPORTED or not overlap.marginal_ess:
+        too_few = 0 < (ess := overlap.marginal_ess or 0) < rules.MIN_ESS
+        if (overlap.unsupported_share or 0) > rules.MAX_UNSUPPORTED or not too_few:
             return "inconclusive", reason, None
-        return _inconclusive(reason, max(2 * rules.MIN_ESS / overlap.marginal_ess, 2), episodes)
+        return _inconclusive(reason, 2 * rules.MIN_ESS / ess, episodes)
 
     measured = f"On untouched episodes the candidate's gain is {gain.value:+.3g} ({gain.low:+.3g} to {gain.high:+.3g})"
     if gain.low > 0:

@@ -12,6 +12,7 @@ def improvement_text(result: Improvement) -> str:
         [
             "Gains on {validation:,} episodes, of candidates trained on {training:,} others:".format(**result.episodes),
             estimates_table("candidate", result.validation_gains),
+            *(f"{name}: {gain.refused}" for name, gain in result.validation_gains.items() if gain.refused),
         ],
         [
             f"Tested on {result.episodes['test']:,} untouched episodes, {objective_text(result)}{by}: {result.chosen}.",

@@ -11,6 +11,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.tabular.chain import Chain
 from jaxrl_offline.tabular.counts import Transitions
 from tests.corridor import corridor_log, exact_values, from_first_states
+from tests.logs import one_step_log
 from tests.ope.setup import MARKOV, WEIGHTED, covers, judged, on_task
 
 MOSTLY_RIGHT = np.array([[0.1, 0.9], [0.0, 1.0], [0.3, 0.7], [0.5, 0.5], [0.2, 0.8]])
@@ -152,3 +153,14 @@ def test_features_and_a_behaviour_model():
     trial, truth = result.trials[0], task.sample(20_000, "halfway", seed=1).rewards.mean() * 5
     assert result.propensities == "logistic model" and trial.overlap.mean_weight == pytest.approx(1, abs=0.15)
     assert covers(trial.estimates[trial.primary], truth) and trial.gain.low > 0.5
+
+
+@pytest.mark.parametrize("slanted", [False, True])
+def test_a_logger_that_follows_a_threshold_does_not_make_a_useless_action_look_good(slanted):
+    """The reward jumps where the logger changes its mind. A tree can follow an upright line, but not a slanted one."""
+    rng = np.random.default_rng(2)
+    seen = rng.normal(size=(3000, 2))
+    high = abs(seen[:, 0] + slanted * seen[:, 1]) > 1
+    log = one_step_log(seen, (rng.random(3000) < np.where(high, 0.9, 0.1)) * 1, rng.normal(3 * high, 0.3))
+    trial = judged(lambda _: 1, log)
+    assert "same places" in trial.estimates["wdr"].withheld if slanted else covers(trial.gain, 0)

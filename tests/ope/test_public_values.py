@@ -12,7 +12,7 @@ from tests.commands import json_of
 
 
 def test_open_bandit(real_data):
-    roles = ["obs=position", "action=item_id", "reward=click", "propensity=propensity_score"]
+    roles = ["obs=user_feature_*", "action=item_id", "reward=click", "propensity=propensity_score"]
     options = ["--one-step", "--actions", "discrete", "--estimators", "is,wis", *(f"--column={role}" for role in roles)]
     (trial,) = json_of("evaluate", "--target", "uniform", "--data", real_data / "obd/men_bts.csv", *options)["trials"]
     assert [trial["estimates"][name]["value"] for name in ("is", "wis")] == pytest.approx(

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.subsets import select_episodes
 from tests.clinic import as_text, changed, saved, without
 from tests.commands import command, json_of
@@ -126,3 +127,20 @@ def test_training_episodes_are_recognised_in_part_and_among_others():
         assert "no independent test" in trial.estimates["marginal_dr"].withheld
     result = jo.evaluate(run, fresh, estimators="marginal_dr")
     assert result.same_data_as_training is False and result.trials[0].gain.low > 0
+
+
+def test_training_rows_are_recognised_where_every_row_recurs():
+    def log(seed):
+        rng = np.random.default_rng(seed)
+        return one_step_log(*(rng.integers(count, size=3000) for count in (60, 3, 2)))
+
+    sketch = Sketch.of(log(0))
+    assert all(sketch.shares_episodes_with(select_episodes(log(0), np.arange(3000) < rows)) for rows in (2999, 1000))
+    assert not any(sketch.shares_episodes_with(log(seed)) for seed in range(1, 50))
+
+
+@pytest.mark.parametrize(("cells", "wanted"), [(["yes", "no"], "yes"), ([20240101, 20240103], 20240101)])
+def test_a_function_cannot_silently_miss_a_cell_that_reading_changed(cells, wanted):
+    log = jo.load_dataset(pa.table({"obs": cells, "action": ["a", "b"], "reward": [0, 1]}), one_step=True)
+    with pytest.raises(jo.InputError, match="The function"):
+        judged(lambda row: "a" if row["obs"] == wanted else "b", log)
