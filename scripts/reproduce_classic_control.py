@@ -36,7 +36,8 @@ def main() -> None:
         print(f"{learner} on {env}, horizon {played['horizon']}: return {cell(played['mean_return']['mean'])} ({mean})")
 
         for gamma in gammas:
-            estimated = command("evaluate", run, "--data", data, "--gamma", gamma, "--out", f"{run}-fqe-{gamma}")
+            flags = ["--gamma", gamma, "--estimators", "fqe", "--out", f"{run}-fqe-{gamma}"]
+            estimated = command("evaluate", run, "--data", data, *flags)
             simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma)
             for trial, truth in zip(estimated["trials"], simulated["trials"], strict=True):
                 fqe, value = trial["estimates"]["fqe"], truth["mean_discounted_return"]

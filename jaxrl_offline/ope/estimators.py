@@ -29,6 +29,8 @@ class Finding:
     """The share of the policy's episodes about which the log says nothing."""
     ess: float = np.inf
     bias: float = 0.0
+    cut_off: float = 0.0
+    """The share of the return that time-outs hide from the estimate."""
 
 
 def finding(name: str, assessment: Assessment, asked_for: bool) -> Finding:
@@ -58,7 +60,8 @@ def gain(found: Finding, evidence: Evidence, shift: np.ndarray | float = 0.0) ->
     assert found.linearised and evidence.logged_value is not None
     value, influence = found.linearised.value + float(np.mean(shift)), found.linearised.influence + shift
     paired = replace(found.linearised, value=value, influence=influence - evidence.returns)
-    low, high = np.subtract(_interval(replace(found, linearised=paired), evidence), evidence.logged_value).tolist()
+    found = replace(found, linearised=paired, cut_off=found.cut_off + float(evidence.hidden.mean()))
+    low, high = np.subtract(_interval(found, evidence), evidence.logged_value).tolist()
     error = evidence.resampler.standard_error(paired.influence)
     return Estimate(value - evidence.logged_value, low, high, interval="approximate", standard_error=error)
 
@@ -67,7 +70,9 @@ def logged_estimate(evidence: Evidence) -> Estimate:
     assert evidence.logged_value is not None
     mean = Linearised(evidence.logged_value, evidence.returns, evidence.rewards)
     return _with_interval(
-        Finding(Estimate(), mean, ess=evidence.buffer.episodes), evidence, rules.too_little(evidence)
+        Finding(Estimate(), mean, ess=evidence.buffer.episodes, cut_off=float(evidence.hidden.mean())),
+        evidence,
+        rules.too_little(evidence),
     ).estimate
 
 
@@ -81,12 +86,13 @@ def _trajectory_finding(name: str, assessment: Assessment) -> Finding:
     else:
         assert not isinstance(assessment.fit, NoFit)
         linearised = weights.per_decision(assessment.fit.errors, assessment.fit.first_values, normalised=name == "wdr")
-    unknown = assessment.support.share + float(weights.shares @ evidence.hidden)
+    unknown = assessment.support.share
     if assessment.behaviour.source == "counts" and assessment.counted and name not in DOUBLY_ROBUST:
         unknown += assessment.counted.unseen_share  # Weights from counts leave out the pairs that were never counted.
     found = Finding(
         Estimate(), linearised, unknown, weights.ess, assessment.joint_error[0] if name in DOUBLY_ROBUST else 0
     )
+    found = replace(found, cut_off=float(weights.shares @ evidence.hidden))
     return _with_interval(
         found, evidence, rules.too_little(evidence) or rules.trajectory_doubt(assessment, name in DOUBLY_ROBUST)
     )
@@ -133,7 +139,8 @@ def _interval(found: Finding, evidence: Evidence) -> tuple[float, float]:
     value, (lowest, highest) = found.linearised.value, evidence.return_range
     room = np.maximum([value - lowest, highest - value], 0)
     missed = -np.log(TAIL) / found.ess * room
-    below, above = np.hypot(evidence.resampler.margins(found.linearised.influence), missed) + found.unknown * room
+    unshown = found.unknown * room + found.cut_off * max(abs(lowest), abs(highest))
+    below, above = np.hypot(evidence.resampler.margins(found.linearised.influence), missed) + unshown
     return float(value - below - max(found.bias, 0)), float(value + above - min(found.bias, 0))
 
 

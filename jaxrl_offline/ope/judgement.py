@@ -89,8 +89,7 @@ def _bound(assessment: Assessment, request: Request) -> Bound | None:
         "the propensities are estimated": not assessment.behaviour.is_logged,
         "the policy's probabilities are estimated from its draws": assessment.target.drawn,
         "the groups differ in size": np.ptp(sizes) > 0,
-        "it takes the worst logged return for the worst possible; give that with --worst-return": request.worst_return
-        is None,
+        "no --worst-return is given, so the worst logged one stands in": request.worst_return is None,
     }
     reason = " and ".join(text for text, applies in caveats.items() if applies)
     if reason and rules.too_little(evidence):

@@ -15,7 +15,7 @@ from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.importance import TrajectoryWeights
 from jaxrl_offline.runs.objective import Objective
 from tests.logs import one_step_log
-from tests.ope.setup import WEIGHTED, covers, judged
+from tests.ope.judging import WEIGHTED, covers, judged
 
 lengths_and_seeds = given(st.lists(st.integers(1, 6), min_size=2, max_size=12), st.integers(0, 99))
 

@@ -10,7 +10,7 @@ from jaxrl_offline.ope.verdict import verdict_on
 from tests.clinic import saved
 from tests.commands import json_of
 from tests.logs import assert_identical, one_step_log, random_log
-from tests.ope.setup import covers
+from tests.ope.judging import covers
 
 pytestmark = pytest.mark.xdist_group("improve")
 

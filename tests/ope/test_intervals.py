@@ -1,5 +1,7 @@
 """Intervals, the finite-sample bound, and the sensitivity analysis."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.ope.bernstein import clipped_bernstein
 from jaxrl_offline.ope.intervals import Resampler
 from tests.logs import one_step_log
-from tests.ope.setup import covers, judged, on_task
+from tests.ope.judging import covers, judged, on_task
 
 
 def coin_log(rewards, **options):
@@ -46,6 +48,21 @@ def test_no_interval_has_no_width():
     # Action 0 never paid in 250 tries, which leaves room for a chance of 1.5%.
     estimate = judged(lambda _: 0, coin_log(np.arange(500) % 2)).estimates["wdr"]
     assert estimate.value == pytest.approx(0, abs=0.01) and estimate.high > 1 - 0.025 ** (1 / 250) - 1e-3
+
+
+def test_the_little_that_time_outs_hide_is_no_gain():
+    """Every step pays about 1, so the value is 2. Episodes of 7 steps show only 1.984 of it."""
+    rng, zeros = np.random.default_rng(0), np.zeros(7000)
+    log = jo.from_arrays(
+        observations=zeros,
+        next_observations=zeros,
+        actions=rng.integers(2, size=7000),
+        rewards=rng.normal(1, 0.01, 7000),
+        terminated=zeros,
+        time_limit=7,
+    )
+    assert all(covers(each, 2) for each in judged("uniform", log, gamma=0.5, horizon=math.inf).estimates.values())
+    assert covers(judged("uniform", log, gamma=0.5, horizon=math.inf, estimators="marginal_dr").gain, 0)
 
 
 def test_wrong_propensities_show_in_the_mean_weight():

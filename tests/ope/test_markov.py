@@ -12,7 +12,7 @@ from jaxrl_offline.tabular.chain import Chain
 from jaxrl_offline.tabular.counts import Transitions
 from tests.corridor import corridor_log, exact_values, from_first_states
 from tests.logs import one_step_log
-from tests.ope.setup import MARKOV, WEIGHTED, covers, judged, on_task
+from tests.ope.judging import MARKOV, WEIGHTED, covers, judged, on_task
 
 MOSTLY_RIGHT = np.array([[0.1, 0.9], [0.0, 1.0], [0.3, 0.7], [0.5, 0.5], [0.2, 0.8]])
 

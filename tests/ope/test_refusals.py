@@ -10,7 +10,7 @@ from jaxrl_offline.ope import fqe_refusals
 from jaxrl_offline.ope.fqe_setup import default_budget, fqe_inputs
 from tests.corridor import STATES, TablePolicy, corridor_log
 from tests.logs import one_step_log
-from tests.ope.setup import assessed
+from tests.ope.judging import assessed
 
 
 class Linear(jo.Policy):

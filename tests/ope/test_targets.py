@@ -11,7 +11,7 @@ from jaxrl_offline.data.subsets import select_episodes
 from tests.clinic import as_text, changed, saved, without
 from tests.commands import command, json_of
 from tests.logs import one_step_log
-from tests.ope.setup import MARKOV, WEIGHTED, covers, judged, on_task
+from tests.ope.judging import MARKOV, WEIGHTED, covers, judged, on_task
 
 PAYS = {("north", "drug"): 4, ("north", "rest"): 0, ("south", "drug"): 1, ("south", "rest"): 2}
 ROWS = [
