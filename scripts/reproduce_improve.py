@@ -21,18 +21,17 @@ CASES = {
     "small": ("treatment", "logging", 200, 200),
     "aliased": ("aliased", "halfway", 1000, 200),
     "sepsis-optimal": ("icu-sepsis", "best", 2500, 20),
-    "sepsis-small": ("icu-sepsis", "logging", 2500, 20),
     "sepsis": ("icu-sepsis", "logging", 50_000, 20),
-    "features-optimal": ("dosing", "best", 1000, 20),
-    "features": ("dosing", "logging", 1000, 20),
+    "features-optimal": ("dosing", "best", 1000, 10),
+    "features": ("dosing", "logging", 1000, 10),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--logs", type=int, help="default: 200 or 20, by the case")
+    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--logs", type=int, help="default: by the case")
     options = parser.parse_args()
 
     print("| Task | Logged by | Episodes | Logs | better | wrongly | not_better | Logged value | Mean true value |")

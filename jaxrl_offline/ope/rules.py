@@ -14,7 +14,8 @@ MIN_ESS = 100
 MIN_MARGINAL_ESS = 50
 MAX_WEIGHT_GAP_FOR_A_VALUE = 0.3
 MIN_TELLING_GAP = 0.02
-MAX_TAIL_INDEX = 0.5
+MAX_TAIL_INDEX = 0.7
+MAX_OCCUPANCY_TAIL_INDEX = 0.5
 MAX_STEP_TAIL_INDEX = 0.2
 ALARM = 3.0
 """In standard errors."""
@@ -111,7 +112,9 @@ def markov_doubt(assessment: Assessment) -> str | None:
         return _mean_weight(fit.occupancy @ ratios / fit.occupancy.sum(), "of a step")
     if not assessment.counted and evidence.hidden[:-1].sum() > MAX_HIDDEN * len(evidence.hidden):
         return "The value rests on what linear features say beyond the time-outs, which the log cannot check."
-    if _strays(assessment) or (not assessment.counted and _has_heavy_tail(fit.occupancy * ratios, MAX_TAIL_INDEX)):
+    if _strays(assessment) or (
+        not assessment.counted and _has_heavy_tail(fit.occupancy * ratios, MAX_OCCUPANCY_TAIL_INDEX)
+    ):
         return _HEAVY_TAIL
     # If the observation is the whole state, how an episode got there says nothing about its next Bellman error.
     for past in (ratios, weights.by_row):

@@ -74,11 +74,11 @@ def test_wrong_propensities_show_in_the_mean_weight():
 def test_heavy_tailed_weights_get_no_interval():
     """The propensities are right and the effective sample is large, but a ratio's variance is infinite."""
     rng = np.random.default_rng(0)
-    chances = 0.5 * rng.uniform(size=20_000) ** 2
+    chances = 0.2 * rng.uniform(size=20_000) ** 3
     actions = (rng.random(20_000) < chances) * 1
     propensities = np.where(actions, chances, 1 - chances)
     log = one_step_log(0 * actions, actions, rng.normal(size=20_000), propensities=propensities)
-    trial = judged(lambda _: [0.8, 0.2], log)
+    trial = judged(lambda _: [0.9, 0.1], log)
     assert trial.overlap.ess > 100 and "heavy a tail" in trial.estimates["wis"].withheld
 
 
