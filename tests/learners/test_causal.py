@@ -157,12 +157,13 @@ def test_a_broken_history_is_refused(tiger_run, change, message):
 def test_a_belief_is_evaluated_by_weights_alone(tiger_run):
     with pytest.raises(jo.InputError, match="holds a belief"):
         tiger_run.policy().act(0, jax.random.key(0))
-    log = jo.TASKS["tiger-10"].sample(20_000, seed=1)
-    trial = jo.evaluate(tiger_run, log, gamma=1, horizon=3).trials[0]
-    for name in ("fqe", "lstd", "model", "marginal_dr"):
-        assert "holds a belief" in trial.estimates[name].refused
-    played = jo.TASKS["tiger-10"].sample(20_000, tiger_run.policy(), seed=2)
-    assert trial.estimates["wis"].low < episode_returns(played, 1, 3).mean() < trial.estimates["wis"].high
+    log = TIGER.sample(10_000, seed=2)
+    table = tiger_table(log).append_column("propensity", [np.full(log.steps, 1 / 3)])
+    estimates = jo.evaluate(tiger_run, table, gamma=1, horizon=4).trials[0].estimates
+    assert all("holds a belief" in estimates[name].refused for name in ("fqe", "lstd", "model", "marginal_dr"))
+    ratios = 3.0 * (np.array(jo.predict(tiger_run, table)["action"]) == np.array(table["action"]))
+    weights = np.multiply.reduceat(np.where(np.array(table["step"]) < 4, ratios, 1), log.first_rows)
+    assert estimates["is"].value == pytest.approx(np.mean(weights * episode_returns(log, 1, 4)), rel=1e-5)
 
 
 def test_what_online_episodes_never_tried_gets_no_number():

@@ -71,15 +71,13 @@ def test_wrong_propensities_show_in_the_mean_weight():
     assert trial.primary is None and "should be 1" in trial.estimates["is"].withheld
 
 
-def test_heavy_tailed_weights_get_no_interval():
-    """The propensities are right and the effective sample is large, but a ratio's variance is infinite."""
-    rng = np.random.default_rng(0)
-    chances = 0.2 * rng.uniform(size=20_000) ** 3
-    actions = (rng.random(20_000) < chances) * 1
-    propensities = np.where(actions, chances, 1 - chances)
-    log = one_step_log(0 * actions, actions, rng.normal(size=20_000), propensities=propensities)
-    trial = judged(lambda _: [0.9, 0.1], log)
-    assert trial.overlap.ess > 100 and "heavy a tail" in trial.estimates["wis"].withheld
+@pytest.mark.parametrize("index", [0.3, 0.75])
+def test_heavy_tailed_weights_get_no_interval(index):
+    """The weights are the quantiles of a Pareto distribution with mean 1."""
+    rows = np.arange(20_000)
+    weights = (1 - index) * ((rows + 0.5) / len(rows)) ** -index
+    trial = judged("uniform", one_step_log(0 * rows, rows % 5, rows % 2, propensities=0.2 / weights))
+    assert trial.overlap.ess > 100 and ("heavy a tail" in (trial.estimates["wis"].withheld or "")) == (index > 0.7)
 
 
 def test_the_bound_on_paper_and_at_its_level():
