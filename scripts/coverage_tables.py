@@ -15,7 +15,7 @@ def coverage(rows: list[dict]) -> str:
     covered, given, logs = (sum(int(row[key] or 0) for row in rows) for key in ("covered", "given", "logs"))
     if not given:
         return "none" if rows else ""
-    return f"{100 * covered / given:.0f}" + (f" ({100 * given / logs:.0f})" if given < 0.95 * logs else "")
+    return f"{100 * covered / given:.0f}" + (f" ({100 * given / logs:.2g})" if given < 0.95 * logs else "")
 
 
 def errors(rows: list[dict]) -> str:

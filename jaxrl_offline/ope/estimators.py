@@ -86,13 +86,9 @@ def _trajectory_finding(name: str, assessment: Assessment) -> Finding:
     else:
         assert not isinstance(assessment.fit, NoFit)
         linearised = weights.per_decision(assessment.fit.errors, assessment.fit.first_values, normalised=name == "wdr")
-    unknown = assessment.support.share
-    if assessment.behaviour.source == "counts" and assessment.counted and name not in DOUBLY_ROBUST:
-        unknown += assessment.counted.unseen_share  # Weights from counts leave out the pairs that were never counted.
-    found = Finding(
-        Estimate(), linearised, unknown, weights.ess, assessment.joint_error[0] if name in DOUBLY_ROBUST else 0
-    )
-    found = replace(found, cut_off=float(weights.shares @ evidence.hidden))
+    bias = assessment.joint_error[0] if name in DOUBLY_ROBUST else 0
+    cut_off = float(weights.shares @ evidence.hidden)
+    found = Finding(Estimate(), linearised, assessment.support.share, weights.ess, bias, cut_off)
     return _with_interval(
         found, evidence, rules.too_little(evidence) or rules.trajectory_doubt(assessment, name in DOUBLY_ROBUST)
     )

@@ -64,7 +64,7 @@ def trajectory_doubt(assessment: Assessment, doubly_robust: bool) -> str | None:
         return _mean_weight(weights.final.mean())
     if _has_heavy_tail(weights.final, MAX_TAIL_INDEX) or _strays(assessment):
         return _HEAVY_TAIL
-    if assessment.behaviour.is_fitted and not doubly_robust:
+    if not assessment.behaviour.is_logged and not doubly_robust:
         return "The error of the behaviour model is not known. Only doubly robust estimators make up for it."
     return _both_models_err(assessment)
 
