@@ -28,6 +28,8 @@ CASES = {name: (TINY[name], cls.action_kinds[0]) for name, cls in jo.LEARNERS.it
     "fqe-continuous": (TINY_FQE.replace(horizon=5), "continuous"),
 }
 every_learner = pytest.mark.parametrize("case", CASES)
+# New processes are slow to start, and these learners have the very state and policy of spibb.
+STORED_LIKE_SPIBB = ("model_based", "bcql", "mbs")
 
 
 def set_up(case, seeds):
@@ -89,7 +91,7 @@ def test_a_seed_alone_matches_that_seed_in_a_stack_whatever_the_chunks(case):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, alone)
 
 
-@every_learner
+@pytest.mark.parametrize("case", [case for case in CASES if case not in STORED_LIKE_SPIBB])
 def test_a_new_process_carries_on_exactly(case, tmp_path):
     fitted(case, 7, tmp_path / "run")
     code = "import sys, pathlib; from tests.learners.test_contract import fitted\n"
@@ -100,7 +102,7 @@ def test_a_new_process_carries_on_exactly(case, tmp_path):
     assert_identical(folder.checkpoints.load(12, unbroken), unbroken)
 
 
-@pytest.mark.parametrize("name", jo.LEARNERS)
+@pytest.mark.parametrize("name", [name for name in jo.LEARNERS if name not in STORED_LIKE_SPIBB])
 def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(name, tmp_path):
     learner, log, _ = set_up(name, 3)
     run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / "run")

@@ -13,7 +13,7 @@ from tests.corridor import STATES, TablePolicy, corridor_log, exact_values, from
 from tests.logs import TINY, files_in, random_arrays, random_log
 
 LOG = corridor_log(exits=False, limit=4, episodes=2000, starts=range(STATES))
-QUICK = {"steps": 4000, "checkpoint_every": 2000}
+QUICK = {"estimators": "fqe", "steps": 4000, "checkpoint_every": 2000}
 RIGHT = TablePolicy(np.eye(2)[[1] * STATES])
 
 

@@ -59,6 +59,7 @@ def test_the_little_that_time_outs_hide_is_no_gain():
         actions=rng.integers(2, size=7000),
         rewards=rng.normal(1, 0.01, 7000),
         terminated=zeros,
+        propensities=zeros + 0.5,
         time_limit=7,
     )
     assert all(covers(each, 2) for each in judged("uniform", log, gamma=0.5, horizon=math.inf).estimates.values())
