@@ -18,18 +18,24 @@ import jaxrl_offline as jo
 
 ESTIMATORS = "lstd,model,is,pdis,wis,wpdis,dr,wdr,marginal_dr"
 FQE_UPDATES = 20_000
+# A near policy, because a refused estimator takes no time.
+EVALUATE_NEAR = """
+import sys, jaxrl_offline as jo
+result = jo.evaluate(jo.known_task("icu-sepsis").policy("near"), sys.argv[1], gamma=1, estimators=sys.argv[2])
+lacking = [name for name, estimate in result.trials[0].estimates.items() if estimate.low is None]
+sys.exit(f"No interval for {lacking}." if lacking else 0)
+"""
 
 
 def time_estimators(folder: Path) -> None:
     task = jo.known_task("icu-sepsis")
-    jo.train(jo.SPIBB(gamma=1), task.sample(25_000, seed=1), out=folder / "run", progress=False)
     print("| Episodes | Rows | Time | Peak memory |\n|---|---|---|---|")
     for episodes in (25_000, 250_000):
         log = task.sample(episodes)
         names = ("observations", "actions", "rewards", "next_observations", "terminated", "propensities")
         np.savez(folder / "log.npz", **{name: getattr(log, name) for name in names})
-        line = [sys.executable, "-m", "jaxrl_offline", "evaluate", folder / "run", "--data", folder / "log.npz"]
-        runs = [seconds_and_gigabytes([*line, "--estimators", ESTIMATORS]) for _ in range(3)]
+        line = [sys.executable, "-c", EVALUATE_NEAR, folder / "log.npz", ESTIMATORS]
+        runs = [seconds_and_gigabytes(line) for _ in range(3)]
         seconds, gigabytes = map(statistics.median, zip(*runs, strict=True))
         print(f"| {episodes:,} | {log.steps:,} | {seconds:.1f} s | {gigabytes:.2f} GB |", flush=True)
 
