@@ -12,6 +12,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_offline.data.kinds import is_table
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 
 
@@ -87,6 +89,20 @@ def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Ca
         return wrapper
 
     return decorate
+
+
+class LabelledPolicy(DiscretePolicy):
+    """A learned discrete policy, whose actions are its log's labels."""
+
+    scaling: Scaling
+
+    @takes_rows(gives_actions=True)
+    def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
+        return super().act(observation, key)
+
+    def action_labels(self, count: int) -> Int[Array, " labels"]:
+        assert isinstance(self.scaling.action_space, Discrete)
+        return jnp.asarray(self.scaling.action_space.labels)
 
 
 def _check_array(policy: Any, observation: Any) -> None:

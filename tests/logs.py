@@ -7,6 +7,13 @@ import jaxrl_offline as jo
 
 TINY = {
     "bcq": jo.BCQ(hidden=(8,), batch_size=8, target_candidates=2, acting_candidates=3),
+    "bc": jo.BC(hidden=(8,), batch_size=8),
+    "vae_bc": jo.VAEBC(hidden=(8,), batch_size=8),
+    "ddpg": jo.DDPG(hidden=(8,), batch_size=8),
+    "dqn": jo.DQN(hidden=(8,), batch_size=8, bins=4),
+    "td3_bc": jo.TD3BC(hidden=(8,), batch_size=8),
+    "iql": jo.IQL(hidden=(8,), batch_size=8),
+    "cql": jo.CQL(hidden=(8,), batch_size=8, penalty_samples=2),
     "causal": jo.Causal(latent_states=2, restarts=2, horizon="inf", lookahead=2),
     "discrete_bcq": jo.DiscreteBCQ(hidden=(8,), batch_size=8),
     "fqi": jo.FQI(hidden=(8,), batch_size=8, steps_per_round=3),

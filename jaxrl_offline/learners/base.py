@@ -17,14 +17,16 @@ Metrics: TypeAlias = dict[str, Array]
 class Learner(struct.PyTreeNode):
     """A frozen dataclass that is its own config. Numeric settings are leaves; those that change shapes are static.
 
-    `init`, `step`, `measure`, `finish` and `policy` are pure. State holds arrays only. `inputs` is one trial's
-    read-only data, which is rebuilt on resume and never checkpointed.
+    `init`, `step`, `measure`, `finish`, `policy` and `critic` are pure. State holds arrays only. `inputs` is one
+    trial's read-only data, which is rebuilt on resume and never checkpointed.
     """
 
     name: ClassVar[str]
     action_kinds: ClassVar[tuple[str, ...]]
     chunk_steps: ClassVar[int] = 1000
     """Default number of steps in one compiled call, and so between two rows of metrics."""
+    bootstraps: ClassVar[bool] = True
+    """Whether it makes Bellman targets, which not every log can give."""
 
     gamma: Fraction = 0.99
     """The discount."""
@@ -40,7 +42,8 @@ class Learner(struct.PyTreeNode):
                 f'{buffer.name} has {buffer.action_space.kind} actions, but "{self.name}" needs '
                 f"{' or '.join(self.action_kinds)} ones."
             )
-        check_bellman_targets(buffer, self.gamma)
+        if self.bootstraps:
+            check_bellman_targets(buffer, self.gamma)
 
     def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
         """Add what is worked out once from the log, on the host, and shared by all trials."""
@@ -62,4 +65,8 @@ class Learner(struct.PyTreeNode):
         return state
 
     def policy(self, state: Any) -> Policy:
+        raise NotImplementedError
+
+    def critic(self, state: Any, observations: Array, actions: Array) -> Array:
+        """What the learner believes that actions are worth, all in the networks' units. Optional."""
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Batch-constrained Q-learning for continuous actions. Inside the networks, actions lie in [-1, 1]."""
 
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -13,12 +14,11 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.learners.vae import VAE, generate_actions
+from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values, repeat
+from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
-
-Critics = tuple[Network, Network]
 
 
 def soft_clipped_value(q_values: Float[Array, "critics batch candidates"], min_weight: float) -> Float[Array, " batch"]:
@@ -29,14 +29,6 @@ def soft_clipped_value(q_values: Float[Array, "critics batch candidates"], min_w
 
 def perturb(network: Network, observations: Array, actions: Array, max_perturbation: ArrayLike) -> Array:
     return jnp.clip(actions + max_perturbation * jnp.tanh(network(observations, actions)), -1, 1)
-
-
-def twin_values(critics: Critics, observations: Array, actions: Array) -> Float[Array, "critics ..."]:
-    return jnp.stack([critic(observations, actions)[..., 0] for critic in critics])
-
-
-def repeat(observations: Float[Array, "*batch features"], count: int) -> Float[Array, "*batch count features"]:
-    return jnp.repeat(observations[..., None, :], count, axis=-2)
 
 
 class BCQPolicy(Policy):
@@ -97,14 +89,11 @@ class BCQ(Learner):
         return 100_000
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> BCQState:
-        vae_key, perturbation_key, first_key, second_key = jax.random.split(key, 4)
+        vae_key, perturbation_key, *critic_keys = jax.random.split(key, 4)
         features, action_size = buffer.observation_size, buffer.action_space.size
         vae = VAE.create(vae_key, features, action_size, self.hidden if self.vae_hidden is None else self.vae_hidden)
         perturbation = Network.create(perturbation_key, features + action_size, self.hidden, action_size)
-        critics = (
-            Network.create(first_key, features + action_size, self.hidden, 1),
-            Network.create(second_key, features + action_size, self.hidden, 1),
-        )
+        critics = create_critics(critic_keys, buffer, self.hidden)
         return BCQState(
             scaling=buffer.scaling,
             vae=Trainable.create(vae),
@@ -132,26 +121,20 @@ class BCQ(Learner):
             candidates=self.acting_candidates,
         )
 
-    def _fit_generator(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
-        def loss(vae: VAE) -> tuple[Array, Metrics]:
-            reconstruction, kl = vae.losses(key, batch.observations, batch.actions)
-            return reconstruction + self.kl_weight * kl, {"reconstruction_loss": reconstruction, "kl": kl}
+    def critic(self, state: BCQState, observations: Array, actions: Array) -> Array:
+        return critic_values(state.critics.model, observations, actions).mean(axis=0)
 
-        vae, metrics = state.vae.minimize(loss, self.learning_rate)
+    def _fit_generator(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
+        vae, metrics = state.vae.minimize(partial(vae_loss, key, batch, self.kl_weight), self.learning_rate)
         return state.replace(vae=vae), metrics
 
     def _fit_critics(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
         next_observations = repeat(batch.next_observations, self.target_candidates)
         next_actions = generate_actions(key, state.vae.model.decoder, next_observations)
         next_actions = perturb(state.target_perturbation, next_observations, next_actions, self.max_perturbation)
-        next_q = twin_values(state.target_critics, next_observations, next_actions)
+        next_q = critic_values(state.target_critics, next_observations, next_actions)
         targets = batch.backup(self.gamma, soft_clipped_value(next_q, self.min_weight))
-
-        def loss(critics: Critics) -> tuple[Array, Metrics]:
-            q_values = twin_values(critics, batch.observations, batch.actions)
-            error = batch.mean_over_targets((q_values - targets) ** 2).sum()
-            return error, {"critic_loss": error, "logged_q": q_values.mean() * state.scaling.reward_unit}
-
+        loss = partial(bellman_loss, batch=batch, targets=targets, scaling=state.scaling)
         critics, metrics = state.critics.minimize(loss, self.learning_rate)
         return state.replace(critics=critics), metrics
 

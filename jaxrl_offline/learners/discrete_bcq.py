@@ -109,3 +109,6 @@ class DiscreteBCQ(Learner):
     def policy(self, state: DiscreteBCQState) -> DiscreteBCQPolicy:
         settings = jnp.asarray(self.threshold), jnp.asarray(self.follow_log)
         return DiscreteBCQPolicy(state.scaling, state.q.model, state.classifier.model, *settings)
+
+    def critic(self, state: DiscreteBCQState, observations: Array, actions: Array) -> Array:
+        return (state.q.model(observations) * actions).sum(axis=-1)

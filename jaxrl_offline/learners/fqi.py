@@ -62,3 +62,6 @@ class FQI(Learner):
 
     def policy(self, state: FQIState) -> GreedyPolicy:
         return GreedyPolicy(state.scaling, state.q.model)
+
+    def critic(self, state: FQIState, observations: Array, actions: Array) -> Array:
+        return (state.q.model(observations) * actions).sum(axis=-1)

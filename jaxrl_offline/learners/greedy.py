@@ -1,14 +1,17 @@
-"""The policy of the discrete Q-learners."""
+"""What the discrete Q-learners share."""
+
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.networks import Network
-from jaxrl_offline.policies import DiscretePolicy, takes_rows
+from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.policies import LabelledPolicy, takes_rows
 
 
 def only_allowed(
@@ -17,15 +20,10 @@ def only_allowed(
     return scores if allowed is None else jnp.where(allowed, scores, -jnp.inf)
 
 
-class GreedyPolicy(DiscretePolicy):
+class GreedyPolicy(LabelledPolicy):
     """Always takes the allowed, logged action with the highest score."""
 
-    scaling: Scaling
     q: Network
-
-    @takes_rows(gives_actions=True)
-    def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
-        return super().act(observation, key)
 
     @takes_rows()
     def q_values(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
@@ -42,6 +40,13 @@ class GreedyPolicy(DiscretePolicy):
         best = jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1])
         return best if allowed is None else best * allowed  # All zero where none is allowed.
 
-    def action_labels(self, count: int) -> Int[Array, " labels"]:
-        assert isinstance(self.scaling.action_space, Discrete)
-        return jnp.asarray(self.scaling.action_space.labels)
+
+class QState(struct.PyTreeNode):
+    scaling: Scaling
+    q: Trainable[Network]
+    target_q: Network
+
+    @classmethod
+    def create(cls, key: PRNGKeyArray, buffer: ReplayBuffer, hidden: tuple[int, ...], outputs: int) -> Self:
+        q = Network.create(key, buffer.observation_size, hidden, outputs)
+        return cls(buffer.scaling, Trainable.create(q), target_q=q)

@@ -31,10 +31,14 @@ class RewardExtremes(struct.PyTreeNode):
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
-        signed = np.stack([buffer.rewards, -buffer.rewards]) / buffer.scaling.reward_unit
+        return cls.of_rewards(buffer.rewards / buffer.scaling.reward_unit, buffer.terminated)
+
+    @classmethod
+    def of_rewards(cls, rewards: np.ndarray, terminated: np.ndarray) -> Self:
+        signed = np.stack([rewards, -rewards])
         return cls(
-            ongoing=np.where(buffer.terminated, -np.inf, signed).max(axis=1),
-            terminal=np.where(buffer.terminated, signed, -np.inf).max(axis=1),
+            ongoing=np.where(terminated, -np.inf, signed).max(axis=1),
+            terminal=np.where(terminated, signed, -np.inf).max(axis=1),
         )
 
     def return_range(self, gamma: ArrayLike, steps_left: ArrayLike) -> tuple[Array, Array]:

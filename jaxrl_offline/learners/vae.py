@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxrl_offline.data.buffer import Batch
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.networks import Network
 
 LATENTS_PER_ACTION = 2
@@ -35,6 +37,11 @@ class VAE(struct.PyTreeNode):
         reconstruction = jnp.mean((jnp.tanh(self.decoder(observations, latents)) - actions) ** 2)
         kl = jnp.mean((mean**2 + jnp.exp(2 * log_std) - 1) / 2 - log_std)
         return reconstruction, kl
+
+
+def vae_loss(key: PRNGKeyArray, batch: Batch, kl_weight: float, vae: VAE) -> tuple[Array, Metrics]:
+    reconstruction, kl = vae.losses(key, batch.observations, batch.actions)
+    return reconstruction + kl_weight * kl, {"reconstruction_loss": reconstruction, "kl": kl}
 
 
 def generate_actions(

@@ -3,26 +3,19 @@
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.sequences import EMPTY_CELL
-from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.policies import DiscretePolicy, takes_rows
+from jaxrl_offline.policies import LabelledPolicy, takes_rows
 
 
-class TablePolicy(DiscretePolicy):
-    scaling: Scaling
+class TablePolicy(LabelledPolicy):
     observations: Float[Array, "states width"]
     """In ascending order."""
     table: Float[Array, "states labels"]
     elsewhere: Float[Array, " labels"]
     """The probabilities at an observation that the table lacks, before the actions that are not allowed are removed."""
-
-    @takes_rows(gives_actions=True)
-    def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
-        return super().act(observation, key)
 
     @takes_rows()
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
@@ -30,10 +23,6 @@ class TablePolicy(DiscretePolicy):
         if rows.shape[-1] != self.scaling.width:
             raise InputError(f"The observation has {rows.shape[-1]} features, but the table has {self.scaling.width}.")
         return _look_up(self, rows)
-
-    def action_labels(self, count: int) -> Int[Array, " labels"]:
-        assert isinstance(self.scaling.action_space, Discrete)
-        return jnp.asarray(self.scaling.action_space.labels)
 
 
 def among_allowed(shares: Array, allowed: Array | None) -> Array:
