@@ -12,8 +12,27 @@ from jaxrl_offline.envs.known_tasks import known_task
 from jaxrl_offline.envs.task import Task
 from jaxrl_offline.envs.tasks import TASKS
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import BCQ, BCQL, FQI, LEARNERS, MBS, SPIBB, Causal, DiscreteBCQ, Learner, ModelBased
+from jaxrl_offline.learners import (
+    BC,
+    BCQ,
+    BCQL,
+    CQL,
+    DDPG,
+    DQN,
+    FQI,
+    IQL,
+    LEARNERS,
+    MBS,
+    SPIBB,
+    TD3BC,
+    VAEBC,
+    Causal,
+    DiscreteBCQ,
+    Learner,
+    ModelBased,
+)
 from jaxrl_offline.learners.fqe import FQE
+from jaxrl_offline.online.training import train_beside, train_online
 from jaxrl_offline.ope.evaluation import evaluate
 from jaxrl_offline.ope.improvement import improve
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
@@ -26,14 +45,21 @@ from jaxrl_offline.runs.run import Run, restore
 from jaxrl_offline.runs.training import train
 
 __all__ = [
+    "BC",
     "BCQ",
     "BCQL",
+    "CQL",
+    "DDPG",
+    "DQN",
     "FQE",
     "FQI",
+    "IQL",
     "LEARNERS",
     "MBS",
     "SPIBB",
     "TASKS",
+    "TD3BC",
+    "VAEBC",
     "BeliefPolicy",
     "Causal",
     "CausalModel",
@@ -64,5 +90,7 @@ __all__ = [
     "rollout",
     "sample_episodes",
     "train",
+    "train_beside",
     "train_on_each",
+    "train_online",
 ]

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from jaxrl_offline.cli import collect, confounding, demo, evaluate, improve, inspect, predict, rollout, train
+from jaxrl_offline.cli import collect, confounding, demo, evaluate, improve, inspect, online, predict, rollout, train
 from jaxrl_offline.errors import InputError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     predict.predict,
     rollout.rollout,
     collect.collect,
+    online.online,
 ):
     app.command()(command)
 

@@ -11,6 +11,10 @@ from typer import Argument, Option
 from jaxrl_offline.errors import InputError
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.", show_default=False)]
+Out = Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")]
+Config = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")]
+Seeds = Annotated[int | None, Option(help="How many seeds to train. Default: 1.")]
+FirstSeed = Annotated[int | None, Option(help="Seeds count up from this one. Default: 0.")]
 Step = Annotated[int | None, Option(help="Use the checkpoint at this step, not the latest.")]
 Trial = Annotated[int | None, Option(help="Which trial, from 0. Needed if the run has several.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]

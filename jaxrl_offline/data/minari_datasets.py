@@ -81,7 +81,7 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
             doubts.append("Some actions lie outside the dataset's own action space, so the logged range is used.")
     for doubt in doubts:
         logger.warning("%s: %s", folder.parent, doubt)
-    buffer = with_columns(buffer, flat.names, [*flat.categorical, *options.categorical])
+    buffer = with_columns(buffer, flat.names, [*flat.categories, *options.categorical])
     return buffer.replace(reading=Reading(doubts=tuple(doubts)))
 
 

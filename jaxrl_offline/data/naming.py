@@ -1,6 +1,6 @@
 """Give names and categories to the columns of a log that came as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_COLUMNS
 from jaxrl_offline.data.names import listed, matches, numbered, plain_number, quoted
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.schema import Column, Schema
+from jaxrl_offline.data.schema import Column, Labels, Schema
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.errors import InputError
 
@@ -24,7 +24,7 @@ def action_names(scaling: Scaling) -> list[str]:
 
 
 def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequence[str]) -> ReplayBuffer:
-    """`categorical` holds names or patterns. A log of numbered amounts needs no schema."""
+    """`categorical` holds names or patterns."""
     if not categorical and list(names) == numbered("obs", len(names)):
         return buffer
     for pattern in categorical:
@@ -32,18 +32,27 @@ def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequen
             raise InputError(
                 f"--categorical names {quoted(pattern)}, but the observation's columns are {listed(names)}."
             )
-    columns = [
-        _categorical(buffer, index, name) if any(matches(pattern, name) for pattern in categorical) else Column(name)
+    categories = {
+        name: _categories(buffer, index, name)
         for index, name in enumerate(names)
-    ]
-    schema = Schema(tuple(columns), tuple(action_names(buffer.scaling)))
-    if schema.features > MAX_COLUMNS:
-        raise InputError(f"The categories make {schema.features:,} features; the limit is {MAX_COLUMNS:,}.")
+        if any(matches(pattern, name) for pattern in categorical)
+    }
+    schema = schema_for(names, categories, action_names(buffer.scaling))
     return buffer.replace(scaling=Scaling.fit(buffer.observations, buffer.rewards, buffer.action_space, schema))
 
 
-def _categorical(buffer: ReplayBuffer, index: int, name: str) -> Column:
+def schema_for(names: Sequence[str], categories: Mapping[str, Labels], actions: Sequence[str]) -> Schema | None:
+    """A log of numbered amounts needs none."""
+    if not categories and list(names) == numbered("obs", len(names)):
+        return None
+    schema = Schema(tuple(Column(name, categories.get(name)) for name in names), tuple(actions))
+    if schema.features > MAX_COLUMNS:
+        raise InputError(f"The categories make {schema.features:,} features; the limit is {MAX_COLUMNS:,}.")
+    return schema
+
+
+def _categories(buffer: ReplayBuffer, index: int, name: str) -> Labels:
     values = np.union1d(buffer.observations[:, index], buffer.next_observations[:, index])
     if len(values) > MAX_CATEGORIES:
         raise InputError(f"column {quoted(name)} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}.")
-    return Column(name, tuple(map(plain_number, values)))
+    return tuple(map(plain_number, values))

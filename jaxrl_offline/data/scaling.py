@@ -14,7 +14,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import static
 
 # Weights on a feature that never varied are untrained, so a new value there must not reach them.
-_MUTING_SPREAD = 1e30
+MUTING_SPREAD = 1e30
 
 
 class Scaling(struct.PyTreeNode):
@@ -42,7 +42,7 @@ class Scaling(struct.PyTreeNode):
             shares.append((np.bincount(positions, minlength=len(codes)) / max(len(positions), 1)).astype(np.float32))
         return cls(
             observation_mean=np.nan_to_num(mean).astype(np.float32),
-            observation_std=np.where(varies, std, _MUTING_SPREAD).astype(np.float32),
+            observation_std=np.where(varies, std, MUTING_SPREAD).astype(np.float32),
             reward_unit=np.asarray(np.sqrt(np.square(rewards, dtype=np.float64).mean()) or 1, np.float32),
             action_space=action_space,
             category_shares=tuple(shares),

@@ -22,15 +22,17 @@ class FlatObservations:
     def __init__(self, space: spaces.Space) -> None:
         self._space, self._leaves = space, dict(_leaves(space, ()))
         columns = [
-            (name, size)
+            (name, values)
             for path, leaf in self._leaves.items()
-            for name, size in zip(numbered("_".join(map(str, ("obs", *path))), _width(leaf)), _sizes(leaf), strict=True)
+            for name, values in zip(
+                numbered("_".join(map(str, ("obs", *path))), _width(leaf)), _values(leaf), strict=True
+            )
         ]
         if len({folded(name) for name, _ in columns}) < len(columns):
             raise InputError(f"The keys of the observation space {space} give two columns one name. Rename a key.")
         self._order = np.array(sorted(range(len(columns)), key=lambda at: natural_key(columns[at][0])), int)
         self.names = [columns[at][0] for at in self._order]
-        self.categorical = [name for name, size in columns if 2 < size <= MAX_CATEGORIES]
+        self.categories = {name: tuple(values) for name, values in columns if 2 < len(values) <= MAX_CATEGORIES}
 
     def refuse_images(self) -> None:
         for leaf in self._leaves.values():
@@ -84,8 +86,13 @@ def _width(leaf: spaces.Space) -> int:
     return math.prod(leaf.shape or ())
 
 
-def _sizes(leaf: spaces.Space) -> list[int]:
-    """For each column, how many values it can take; 0 for amounts."""
+def _values(leaf: spaces.Space) -> list[range]:
+    """For each column, the values that it can take; none for amounts."""
     if isinstance(leaf, spaces.MultiDiscrete):
-        return [int(size) for size in leaf.nvec.ravel()]
-    return [int(leaf.n)] if isinstance(leaf, spaces.Discrete) else [0] * _width(leaf)
+        return [
+            range(start, start + size)
+            for start, size in zip(leaf.start.ravel().tolist(), leaf.nvec.ravel().tolist(), strict=True)
+        ]
+    if isinstance(leaf, spaces.Discrete):
+        return [range(int(leaf.start), int(leaf.start) + int(leaf.n))]
+    return [range(0)] * _width(leaf)

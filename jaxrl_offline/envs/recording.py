@@ -71,7 +71,7 @@ def record(
     space = env.action_space
     bounds = (space.low.ravel(), space.high.ravel()) if isinstance(space, gym.spaces.Box) else None
     buffer = from_arrays(**arrays, action_kind=kind, action_bounds=bounds)  # type: ignore[arg-type]
-    return with_columns(buffer, flat.names, flat.categorical)
+    return with_columns(buffer, flat.names, list(flat.categories))
 
 
 class _Log:

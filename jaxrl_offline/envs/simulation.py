@@ -25,7 +25,7 @@ class Step:
 
     time: int
     playing: np.ndarray
-    """False where the episode had already ended; the other arrays mean nothing there."""
+    """False where the episode had already ended; it keeps its last observation, and earns 0."""
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
@@ -33,15 +33,38 @@ class Step:
     terminated: np.ndarray
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """Arrays are indexed by policy, then episode."""
+
+    returns: np.ndarray
+    discounted_returns: np.ndarray
+    first_observations: np.ndarray
+    first_actions: np.ndarray
+    last_observations: np.ndarray
+    last_discounts: np.ndarray
+    """What a reward after the last step would have counted. 0 if the episode terminated."""
+
+
 def simulate(
     policies: Sequence[Policy], env_id: str, episode_seeds: Sequence[int], gamma: float, horizon: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Undiscounted and discounted returns, by policy and episode."""
-    returns, discounted = np.zeros((2, len(policies), len(episode_seeds)))
+) -> Outcomes:
+    returns, discounted, discounts = np.zeros((3, len(policies), len(episode_seeds)))
+    firsts, lasts = [], {}
     for episodes, step in play(policies, env_id, episode_seeds, horizon):
         returns[:, episodes] += step.rewards
         discounted[:, episodes] += gamma**step.time * step.rewards
-    return returns, discounted
+        discounts[:, episodes][step.playing] = gamma ** (step.time + 1) * ~step.terminated[step.playing]
+        firsts += [step] if step.time == 0 else []
+        lasts[episodes.start] = step.next_observations
+    return Outcomes(
+        returns=returns,
+        discounted_returns=discounted,
+        first_observations=np.concatenate([step.observations for step in firsts], axis=1),
+        first_actions=np.concatenate([step.actions for step in firsts], axis=1),
+        last_observations=np.concatenate(list(lasts.values()), axis=1),
+        last_discounts=discounts,
+    )
 
 
 def play(

@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxrl_offline.data.arrays import with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.names import folded, listed
-from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.names import folded, listed, numbered
+from jaxrl_offline.data.naming import column_names, schema_for
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.schema import are_text
-from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.data.structured import FlatObservations
+from jaxrl_offline.data.schema import Schema, are_text
+from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
+from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.task_env import ENV_IDS
 from jaxrl_offline.errors import InputError
 
@@ -36,6 +36,23 @@ def step_limit(env_id: str) -> int:
     if not (limit := time_limit_of(env_id)):
         raise InputError(f"{env_id} has no time limit, so an episode might never end. Pass a finite --horizon.")
     return limit
+
+
+def action_space_of(env: gym.Env) -> ActionSpace:
+    space = env.action_space
+    if action_kind(space) == Discrete.kind:
+        assert isinstance(space, gym.spaces.Discrete)
+        return Discrete.of(tuple(range(space.start, space.start + space.n)))
+    assert isinstance(space, gym.spaces.Box)
+    return Box(space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32))
+
+
+def observation_schema(env: gym.Env) -> tuple[int, Schema | None]:
+    """How many numbers an observation holds, and what they stand for."""
+    flat = FlatObservations(env.observation_space)
+    flat.refuse_images()
+    actions = numbered("action", math.prod(env.action_space.shape or ()))
+    return len(flat.names), schema_for(flat.names, flat.categories, actions)
 
 
 def adopt_spaces(buffer: ReplayBuffer, env_id: str) -> ReplayBuffer:

@@ -104,7 +104,7 @@ def improve(
     for family in families(select_episodes(buffer, parts == "training"), objective, settings.steps):
         run = trained(next(iter(family.members.values())), parts == "training", family.steps)
         for name, learner in family.members.items():
-            if run.trials[0].status == "ok":
+            if run.trials[0].status != "failed":
                 gains[name], recipes[name] = (
                     _gain(_judged(learner.policy(run.state()), validation)),
                     (learner, family.steps),

@@ -23,6 +23,14 @@ def _advice(settings: dict[str, Any]) -> str:
     return "A learner's own Q values are optimistic. Use evaluate or rollout to learn what a policy is worth."
 
 
+def _divergence(summary: dict[str, Any]) -> list[str]:
+    seeds = ", ".join(str(trial["seed"]) for trial in summary["trials"] if trial["status"] == "diverged")
+    line = (
+        f"{summary['learner']} has diverged on seed {seeds}: its values lie outside the range that the rewards allow."
+    )
+    return [line] if seeds else []
+
+
 def training_text(summary: dict[str, Any]) -> str:
     trials = summary["trials"]
     names = list(dict.fromkeys(name for trial in trials for name in trial["metrics"]))
@@ -31,6 +39,7 @@ def training_text(summary: dict[str, Any]) -> str:
         [
             "{run}: {learner} at step {step:,}".format(**summary),
             table(["trial", "seed", "status", *names], rows),
+            *_divergence(summary),
             _advice(trials[0]["settings"]),
         ]
     )

@@ -16,18 +16,26 @@ class Comparison:
 
 
 def rollout_text(result: Rollout) -> str:
-    header = ["trial", "seed", "status", "return", "discounted", "standard error"]
-    rows = [
-        [row.trial, row.seed, row.status, row.mean_return, row.mean_discounted_return, row.discounted_standard_error]
-        for row in result.trials
-    ]
+    columns = {
+        "trial": "trial",
+        "seed": "seed",
+        "status": "status",
+        "return": "mean_return",
+        "discounted": "mean_discounted_return",
+        "standard error": "discounted_standard_error",
+    }
+    for title, name in (("critic's estimate", "critic_estimate"), ("D4RL score", "normalized_score")):
+        if any(getattr(row, name) is not None for row in result.trials):
+            columns[title] = name
+    means = {
+        "Mean return": result.mean_return,
+        "Mean discounted return": result.mean_discounted_return,
+        "Mean D4RL score": result.normalized_score,
+    }
     return paragraphs(
         [f"{result.env}, {result.episodes:,} episodes a seed, {objective_text(result)}"],
-        [table(header, rows)],
-        [
-            seed_mean_line("Mean return", result.mean_return),
-            seed_mean_line("Mean discounted return", result.mean_discounted_return),
-        ],
+        [table(list(columns), [[getattr(row, name) for name in columns.values()] for row in result.trials])],
+        [seed_mean_line(label, mean) for label, mean in means.items() if mean],
     )
 
 

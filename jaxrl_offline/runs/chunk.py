@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.growing import GrowingBuffer
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
@@ -34,7 +35,7 @@ class Progress(struct.PyTreeNode):
 
 @partial(jax.jit, static_argnames="placement")
 def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> Progress:
-    return _over_trials(_init_trial, placement, (trials,), (buffer,))
+    return _over_trials(_init_trial, placement, (trials,), buffer)
 
 
 @partial(jax.jit, static_argnames=("placement", "length"), donate_argnames="progress")
@@ -49,7 +50,7 @@ def train_chunk(
     length: int,
 ) -> tuple[Progress, Metrics]:
     """Take steps `start` up to `stop`, at most `length` of them, in every healthy trial."""
-    return _over_trials(partial(_train_trial, length=length), placement, (progress, trials), (buffer, start, stop))
+    return _over_trials(partial(_train_trial, length=length), placement, (progress, trials), buffer, start, stop)
 
 
 @partial(jax.jit, static_argnames="placement", donate_argnames="progress")
@@ -57,12 +58,17 @@ def finish_trials(progress: Progress, trials: Trials, buffer: ReplayBuffer, *, p
     def finish(progress: Progress, trial: Trials, buffer: ReplayBuffer) -> Progress:
         return progress.replace(state=trial.learner.finish(progress.state, buffer, trial.inputs))
 
-    return _over_trials(finish, placement, (progress, trials), (buffer,))
+    return _over_trials(finish, placement, (progress, trials), buffer)
 
 
 def _over_trials(
-    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], shared: tuple[Any, ...]
+    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: ReplayBuffer, *shared: Any
 ) -> Any:
+    """Call `function(*stacked, buffer, *shared)` for each trial. Trials share a log, unless each grows its own."""
+    stacked, shared = (
+        ((*stacked, buffer), shared) if isinstance(buffer, GrowingBuffer) else (stacked, (buffer, *shared))
+    )
+
     def on_device(stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
         def one(trial: tuple[Any, ...]) -> Any:
             return function(*trial, *shared)

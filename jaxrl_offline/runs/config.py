@@ -70,14 +70,17 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
+def learner_and_rest(values: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
+    """The learner that dotted settings describe, and the settings that are not its own."""
+    if "learner.name" not in values:
+        raise InputError(f"No learner is named. Pass --learner with one of: {', '.join(LEARNERS)}.")
+    own = {key.removeprefix("learner."): value for key, value in values.items() if key.startswith("learner.")}
+    return learner_from_config(own), {key: value for key, value in values.items() if not key.startswith("learner.")}
+
+
 def resolve_config(values: dict[str, Any]) -> TrainConfig:
     """Check dotted settings and sort them by what they configure."""
-    learner_values = {
-        key.removeprefix("learner."): value for key, value in values.items() if key.startswith("learner.")
-    }
-    if "name" not in learner_values:
-        raise InputError(f"No learner is named. Pass --learner with one of: {', '.join(LEARNERS)}.")
-    learner = learner_from_config({"name": learner_values["name"]})
+    learner, values = learner_and_rest(values)
 
     def section(cls: type) -> dict[str, Any]:
         return {field.name: values[field.name] for field in fields(cls) if field.name in values}
@@ -92,7 +95,7 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
     if not data or not all(isinstance(name, str) for name in data):
         raise InputError("No dataset is named. Pass --data with a table, another dataset file or a Minari id.")
     return TrainConfig(
-        learner=learner_from_config(learner_values),
+        learner=learner,
         data=data,
         data_options=DataOptions.parse(section(DataOptions) | {"columns": columns}),
         settings=parse_settings(RunSettings, section(RunSettings)),

@@ -10,8 +10,10 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners import Learner
-from jaxrl_offline.runs.chunk import Progress, Trials, finish_trials, init_trials, train_chunk
+from jaxrl_offline.runs.chunk import Progress, Trials, finish_trials, init_trials
 from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.divergence import DivergenceWatch
+from jaxrl_offline.runs.feed import Feed, FixedFeed
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.placement import Placement
@@ -47,7 +49,7 @@ def stack_trials(learner: Learner, seeds: list[int], inputs: Any = None) -> Tria
 
 def fit(
     learner: Learner,
-    buffer: ReplayBuffer,
+    data: ReplayBuffer | Feed,
     settings: RunSettings,
     *,
     inputs: Any = None,
@@ -63,10 +65,10 @@ def fit(
     """
     settings = with_defaults(settings, learner, folder)
     assert settings.steps and settings.log_every and settings.keep_checkpoints
-    placement = Placement.for_trials(settings.seeds)
+    feed = data if isinstance(data, Feed) else FixedFeed(data, settings.seeds, learner.gamma)
+    placement = feed.placement
     trials = placement.split(stack_trials(learner, settings.seed_values, inputs))
-    buffer = placement.share(buffer.for_learners())
-    step, progress = _starting_point(trials, buffer, placement, folder)
+    step, progress = _starting_point(trials, feed.buffer, placement, folder)
     history = folder.metrics.rewind(step) if folder else []
     if step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
@@ -76,6 +78,7 @@ def fit(
         logger.info("%s %s on %s.", verb, learner.name, placement.describe())
     finish = finish and type(learner).finish is not Learner.finish
 
+    watch = DivergenceWatch(learner.name, feed.possible_values)
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
     bar = progress_bar(show_progress, desc=learner.name, initial=step, total=settings.steps, unit="step")
@@ -84,17 +87,16 @@ def fit(
             finished = False
             while not finished:
                 start, step = step, min(settings.steps, *((step // every + 1) * every for every in intervals))
-                progress, metrics = train_chunk(
-                    progress, trials, buffer, np.int32(start), np.int32(step), placement=placement, length=length
-                )
+                progress, metrics = feed.advance(progress, trials, start, step, length)
                 failed_at, metrics = placement.gather((progress.failed_at, metrics))
                 finished = step == settings.steps or bool(stop_signals) or failed_at.all()
                 saving = folder and (finished or step % settings.checkpoint_every == 0)
                 rolling = settings.rollout_every and step % settings.rollout_every == 0
                 if finish and (finished or saving or rolling):
-                    progress = finish_trials(progress, trials, buffer, placement=placement)
+                    progress = finish_trials(progress, trials, feed.buffer, placement=placement)
                 extras = roll_out(placement.gather(progress)) if roll_out and rolling else {}
-                rows = _metric_rows(step, settings.seed_values, failed_at, metrics, extras)
+                rows = _metric_rows(start, step, settings.seed_values, failed_at, metrics, extras)
+                watch.mark(rows)
                 history += rows
                 bar.update(step - start)
 
@@ -123,13 +125,18 @@ def _starting_point(
 
 
 def _metric_rows(
-    step: int, seeds: list[int], failed_at: np.ndarray, metrics: dict[str, np.ndarray], extras: dict[int, Row]
+    start: int,
+    step: int,
+    seeds: list[int],
+    failed_at: np.ndarray,
+    metrics: dict[str, np.ndarray],
+    extras: dict[int, Row],
 ) -> list[Row]:
     """A row for each trial that ran in this chunk. A failed trial's last row says so."""
     rows = []
     for trial, seed in enumerate(seeds):
         row: Row = {"step": step, "trial": trial, "seed": seed}
-        if failed_at[trial] == step:
+        if failed_at[trial] > start:
             logger.warning("Seed %d (trial %d) turned non-finite by step %s and is stopped.", seed, trial, f"{step:,}")
             row["status"] = "failed"
         elif failed_at[trial]:

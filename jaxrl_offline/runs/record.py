@@ -90,23 +90,32 @@ class RunRecord:
     versions: dict[str, str]
     target: dict[str, Any] | None
     """In an evaluation's folder, what is being evaluated."""
+    online: dict[str, Any] | None = None
+    """If the logs grew during training, the settings that they follow from."""
 
     @classmethod
     def of(
-        cls, learner: Learner, buffer: ReplayBuffer, settings: RunSettings, target: dict[str, Any] | None = None
+        cls,
+        learner: Learner,
+        buffer: ReplayBuffer,
+        settings: RunSettings,
+        target: dict[str, Any] | None = None,
+        online: dict[str, Any] | None = None,
     ) -> Self:
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-        return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target)
+        return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target, online)
 
     def conflict_with(self, wanted: "RunRecord") -> str | None:
         """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
         ours, theirs = self._identity(), wanted._identity()
         same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
-        if same_job and not self.data.same_log_as(wanted.data):
+        if (self.online is None) != (wanted.online is None):
+            return "logs that grew during training" if self.online else "a fixed log"
+        if same_job and not self.online and not self.data.same_log_as(wanted.data):
             return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
-        for key, value in ours.items():
-            if theirs.get(key) != value:
-                return f"another config: {key} is {value} there, and {theirs.get(key)} here"
+        for key in [*ours, *(wanted.online or {})]:
+            if theirs.get(key) != ours.get(key):
+                return f"another config: {key} is {ours.get(key)} there, and {theirs.get(key)} here"
         return None
 
     def _identity(self) -> dict[str, Any]:
@@ -116,4 +125,5 @@ class RunRecord:
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space}
             | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
+            | (self.online or {})
         )

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.envs.reference_returns import normalized_score
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.objective import resolve_objective
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
+from jaxrl_offline.runs.tracking import claimed_returns, has_critic
 from jaxrl_offline.settings import Count, Seed, validated
 
 
@@ -19,6 +21,9 @@ class RolloutTrial(Trial):
     mean_discounted_return: float | None = None
     discounted_standard_error: float | None = None
     """Of `mean_discounted_return`, from the spread between episodes."""
+    normalized_score: float | None = None
+    critic_estimate: float | None = None
+    """What the learner's own critic expects `mean_discounted_return` to be."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Rollout:
     trials: list[RolloutTrial]
     mean_return: SeedMean
     mean_discounted_return: SeedMean
+    normalized_score: SeedMean | None
 
 
 @dataclass(frozen=True)
@@ -66,18 +72,22 @@ def rollout(
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 
-    returns, discounted = simulate(list(policies.values()), env, range(seed, seed + episodes), objective.gamma, horizon)
-    results: dict[int, dict[str, Any]] = {
-        trial: {
-            "mean_return": float(returns[row].mean()),
-            "mean_discounted_return": float(discounted[row].mean()),
-            "discounted_standard_error": float(discounted[row].std(ddof=1) / np.sqrt(episodes))
-            if episodes > 1
-            else None,
+    played = simulate(list(policies.values()), env, range(seed, seed + episodes), objective.gamma, horizon)
+    results: dict[int, dict[str, Any]] = {}
+    for row, trial in enumerate(policies):
+        mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
+        results[trial] = {
+            "mean_return": mean_return,
+            "normalized_score": normalized_score(env, horizon, mean_return),
+            "mean_discounted_return": float(discounted.mean()),
+            "discounted_standard_error": float(discounted.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else None,
         }
-        for row, trial in enumerate(policies)
-    }
+        if isinstance(subject, Run) and has_critic(subject.learner) and objective.gamma == subject.learner.gamma:
+            ends = (played.first_observations, played.first_actions, played.last_observations, played.last_discounts)
+            claims = claimed_returns(subject.learner, subject.state(trial), *(each[row] for each in ends))
+            results[trial]["critic_estimate"] = float(np.mean(np.asarray(claims, float)))
     rows = [RolloutTrial(**asdict(trial), **results.get(trial.trial, {})) for trial in trials]
+    scores = mean_over_seeds([row.normalized_score for row in rows])
     return Rollout(
         env=env,
         episodes=episodes,
@@ -86,4 +96,5 @@ def rollout(
         trials=rows,
         mean_return=mean_over_seeds([row.mean_return for row in rows]),
         mean_discounted_return=mean_over_seeds([row.mean_discounted_return for row in rows]),
+        normalized_score=None if scores.mean is None else scores,
     )

@@ -1,5 +1,6 @@
 """A trained run: a stack of trials at one step, from which any trial's policy can be taken."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -25,7 +28,7 @@ class Trial:
     settings: dict[str, Any]
     """The learner's name and settings."""
     status: str
-    """`ok`, or `failed` if the trial turned non-finite."""
+    """`ok`; `diverged` if its latest values are impossible; or `failed` if it turned non-finite."""
     failed_at: int | None = None
 
 
@@ -44,8 +47,11 @@ class Run:
     @property
     def trials(self) -> list[Trial]:
         failures = self.progress.failed_at.tolist()
+        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics[-len(failures) :]}
         return [
-            Trial(trial, seed, self.record.learner, "failed" if failed_at else "ok", failed_at or None)
+            Trial(
+                trial, seed, self.record.learner, "failed" if failed_at else latest.get(trial, "ok"), failed_at or None
+            )
             for trial, (seed, failed_at) in enumerate(zip(self.record.settings.seed_values, failures, strict=True))
         ]
 
@@ -67,7 +73,7 @@ class Run:
         return self.learner.policy(self.state(trial))
 
     def healthy_policies(self) -> dict[int, Policy]:
-        return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status == "ok"}
+        return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status != "failed"}
 
 
 def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
@@ -82,7 +88,12 @@ def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, P
 
 
 def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
-    return subject.policy(trial) if isinstance(subject, Run) else trials_and_policies(subject)[1][0]
+    if not isinstance(subject, Run):
+        return trials_and_policies(subject)[1][0]
+    policy = subject.policy(trial)
+    if subject.trials[trial or 0].status == "diverged":
+        logger.warning("Trial %d of %s has diverged, so do not trust its policy.", trial or 0, subject.learner.name)
+    return policy
 
 
 def scaling_of(subject: object) -> Scaling | None:

@@ -13,6 +13,7 @@ from jaxrl_offline.learners.causal import Causal
 from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
@@ -22,6 +23,8 @@ from jaxrl_offline.runs.run import Run
 from jaxrl_offline.settings import parse_settings, validated
 
 logger = logging.getLogger(__name__)
+
+_TRACKED = ("mean_return", "normalized_score", "mean_discounted_return", "critic_estimate")
 
 
 def train(
@@ -36,9 +39,7 @@ def train(
 
     `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `env`. Without `out`, nothing is saved.
     """
-    if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
-        raise InputError("train needs an instance of a learner in jaxrl_offline.LEARNERS, such as BCQ().")
-    learner = validated(learner, prefix="learner.")
+    learner = checked_learner(learner)
     folder = None if out is None else RunFolder(out)
     run_settings = with_defaults(parse_settings(RunSettings, settings), learner, folder)
     buffer = as_buffer(data)
@@ -55,18 +56,31 @@ def train(
         logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
     buffer = learner.prepared(buffer)
     record = RunRecord.of(learner, buffer, run_settings)
+    with folder.writing(record) if folder else nullcontext():
+        return fit_run(learner, buffer, record, folder, progress)
+
+
+def checked_learner(learner: Learner) -> Learner:
+    if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
+        raise InputError("Training needs an instance of a learner in jaxrl_offline.LEARNERS, such as BCQ().")
+    return validated(learner, prefix="learner.")
+
+
+def fit_run(
+    learner: Learner, data: ReplayBuffer | Feed, record: RunRecord, folder: RunFolder | None, progress: bool
+) -> Run:
+    """The caller holds the folder."""
 
     def roll_out(current: Progress) -> dict[int, Row]:
         if current.failed_at.all():
             return {}
-        result = rollout(Run(learner, record, 0, current, []), episodes=run_settings.rollout_episodes)
+        result = rollout(Run(learner, record, 0, current, []), episodes=record.settings.rollout_episodes)
         return {
-            trial.trial: {"mean_return": trial.mean_return, "mean_discounted_return": trial.mean_discounted_return}
+            trial.trial: {name: value for name in _TRACKED if (value := getattr(trial, name)) is not None}
             for trial in result.trials
         }
 
-    with folder.writing(record) if folder else nullcontext():
-        result = fit(learner, buffer, run_settings, folder=folder, roll_out=roll_out, show_progress=progress)
+    result = fit(learner, data, record.settings, folder=folder, roll_out=roll_out, show_progress=progress)
     return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)
 
 
