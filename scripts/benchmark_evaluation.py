@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
-from benchmark_speed import ROWS, SIZES, d3rlpy_python, d3rlpy_rate
+from benchmark_speed import PAPER_BCQ
+from d3rlpy_baseline import ROWS, Workers, installed_python
 from measuring import seconds_and_gigabytes
 from synthetic_log import hopper_sized_arrays
 
@@ -42,7 +43,7 @@ def time_estimators(folder: Path) -> None:
 
 def time_fqe(python: Path, cores: int) -> None:
     """Our side is the whole `evaluate` call, compiling and checks included."""
-    data, learner, fqe = jo.load_dataset(hopper_sized_arrays(ROWS)), jo.BCQ(**SIZES["paper"]), jo.FQE()
+    data, learner, fqe = jo.load_dataset(hopper_sized_arrays(ROWS)), PAPER_BCQ, jo.FQE()
     policy = jo.train(learner, data, steps=1, progress=False).policy()
     start = time.perf_counter()
     result = jo.evaluate(policy, data, estimators="fqe", steps=FQE_UPDATES, progress=False)
@@ -52,7 +53,8 @@ def time_fqe(python: Path, cores: int) -> None:
 
     job = {"fqe": {"hidden": fqe.hidden, "batch_size": fqe.batch_size}}
     job["target_candidates"] = learner.acting_candidates  # d3rlpy has one setting for both.
-    rates = [d3rlpy_rate(python, learner, 1, cores, 20, job) for _ in range(3)]
+    d3rlpy = Workers(python, cores)
+    rates = [d3rlpy.rate(learner, "continuous", 1, 20, **job) for _ in range(3)]
     theirs = FQE_UPDATES / max(rates)
     print(
         f"\nFQE, {FQE_UPDATES:,} updates: {ours:.0f} s. d3rlpy at its best of {np.round(rates, 2)} a second: ", end=""
@@ -67,7 +69,7 @@ def main() -> None:
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}\n")
     with TemporaryDirectory() as folder:
         time_estimators(Path(folder))
-    time_fqe(d3rlpy_python(options.d3rlpy_venv), os.cpu_count() or 1)
+    time_fqe(installed_python(options.d3rlpy_venv), os.cpu_count() or 1)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ EXPERIMENTS = {
     "bcq": ("pendulum_v1.1.0.h5", "Pendulum-v1", 4, (0.99, 1)),
     "discrete_bcq": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
     "fqi": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
+    "cql": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, ()),
 }
 
 
@@ -26,9 +27,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with pendulum_v1.1.0.h5 and cartpole_v1.1.0.h5")
     parser.add_argument("--out", type=Path, default=Path("runs/classic_control"))
+    parser.add_argument("--learners", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
     options = parser.parse_args()
 
-    for learner, (file, env, seeds, gammas) in EXPERIMENTS.items():
+    for learner in options.learners:
+        file, env, seeds, gammas = EXPERIMENTS[learner]
         data, run = options.data / file, options.out / learner
         command("train", CONFIGS / f"{learner}.yaml", "--data", data, "--env", env, "--seeds", seeds, "--out", run)
         played = command("rollout", run, "--episodes", 20)

@@ -10,7 +10,7 @@ from jaxrl_offline.learners.tabular import TabularLearner
 
 DISCRETE = [name for name, learner in jo.LEARNERS.items() if "discrete" in learner.action_kinds]
 TABULAR = [name for name in DISCRETE if issubclass(jo.LEARNERS[name], TabularLearner)]
-NEURAL = [name for name in DISCRETE if name not in (*TABULAR, "causal")]
+NEURAL = [name for name in DISCRETE if name not in (*TABULAR, "causal", "bc")]
 
 
 def vault_log():
@@ -34,7 +34,12 @@ def vault_log():
 @pytest.mark.parametrize("name", NEURAL)
 def test_values_and_choices_heed_what_is_allowed(name):
     table = vault_log()
-    settings = {"discrete_bcq": {"threshold": 0, "target_rate": 0.05}, "fqi": {"steps_per_round": 200}}[name]
+    settings = {
+        "discrete_bcq": {"threshold": 0, "target_rate": 0.05},
+        "fqi": {"steps_per_round": 200},
+        "dqn": {"target_rate": 0.05},
+        "cql": {"target_rate": 0.05, "penalty_weight": 0.001},
+    }[name]
     learner = jo.LEARNERS[name](hidden=(16,), gamma=1, learning_rate=0.01, **settings)
     policy = jo.train(learner, jo.load_dataset(table, episode_end="terminal"), steps=1000).policy()
     values = dict(zip(policy.scaling.action_space.names, policy.q_values(table.to_pylist()[0]).tolist(), strict=True))
@@ -49,6 +54,17 @@ def test_values_and_choices_heed_what_is_allowed(name):
     for nothing_allowed in (dict.fromkeys(rows, 0), np.zeros(5)):
         with pytest.raises(jo.InputError, match="none of the logged actions"):
             policy.act(nothing_allowed, jax.random.key(0))
+
+
+def test_cloning_heeds_what_is_allowed():
+    table = vault_log()
+    policy = jo.train(
+        jo.BC(hidden=(16,), batch_size=512), jo.load_dataset(table, episode_end="terminal"), steps=1000
+    ).policy()
+    expected = [[0, 0.5, 0, 0.5], [0, 0, 1, 0], [0, 0.5, 0, 0.5], [0.5, 0, 0.5, 0]]
+    probabilities = policy.probabilities(table[:4])
+    np.testing.assert_allclose(probabilities, np.array(expected), atol=0.05)
+    assert ((probabilities == 0) == (np.array(expected) == 0)).all()
 
 
 @pytest.mark.parametrize("name", TABULAR)

@@ -23,13 +23,15 @@ from jaxrl_offline.runs.placement import Placement
 from tests.logs import TINY, assert_identical, random_log, symbolic_log
 
 TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)
-CASES = {name: (TINY[name], cls.action_kinds[0]) for name, cls in jo.LEARNERS.items()} | {
+CASES = {
+    f"{name}-{kind}" if len(cls.action_kinds) > 1 else name: (TINY[name], kind)
+    for name, cls in jo.LEARNERS.items()
+    for kind in cls.action_kinds
+} | {
     "fqe-discrete": (TINY_FQE, "discrete"),
     "fqe-continuous": (TINY_FQE.replace(horizon=5), "continuous"),
 }
 every_learner = pytest.mark.parametrize("case", CASES)
-# New processes are slow to start, and these learners have the very state and policy of spibb.
-STORED_LIKE_SPIBB = ("model_based", "bcql", "mbs")
 
 
 def set_up(case, seeds):
@@ -91,30 +93,51 @@ def test_a_seed_alone_matches_that_seed_in_a_stack_whatever_the_chunks(case):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, alone)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in STORED_LIKE_SPIBB])
-def test_a_new_process_carries_on_exactly(case, tmp_path):
-    fitted(case, 7, tmp_path / "run")
-    code = "import sys, pathlib; from tests.learners.test_contract import fitted\n"
-    code += "fitted(sys.argv[1], 12, pathlib.Path(sys.argv[2]))"
-    subprocess.run([sys.executable, "-c", code, case, tmp_path / "run"], check=True)
-    folder, unbroken = RunFolder(tmp_path / "run"), fitted(case, 12).progress
-    assert folder.checkpoints.steps() == [6, 7, 12]
-    assert_identical(folder.checkpoints.load(12, unbroken), unbroken)
-
-
-@pytest.mark.parametrize("name", [name for name in jo.LEARNERS if name not in STORED_LIKE_SPIBB])
-def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(name, tmp_path):
-    learner, log, _ = set_up(name, 3)
-    run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / "run")
-    observations = log.observations[0] if name == "causal" else log.observations  # A belief is of one episode.
-    np.save(tmp_path / "observations", observations)
-    code = "import jax, numpy as np, jaxrl_offline as jo; policy = jo.restore('run').policy(trial=2)\n"
-    code += "np.save('actions', policy.decide(policy.start(np.load('observations.npy')), jax.random.key(5)))"
+def in_a_new_process(function, folder, devices=2):
+    """Processes are slow to start, so one serves every learner."""
+    code = f"import pathlib, sys, tests.learners.test_contract as t; t.{function.__name__}(pathlib.Path(sys.argv[1]))"
     subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True
+        [sys.executable, "-c", code, folder], env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}, check=True
     )
-    policy = run.policy(2)
-    assert_identical(np.load(tmp_path / "actions.npy"), policy.decide(policy.start(observations), jax.random.key(5)))
+
+
+def carry_on(folder):
+    for case in CASES:
+        fitted(case, 12, folder / case)
+
+
+def test_a_new_process_carries_on_exactly(tmp_path):
+    for case in CASES:
+        fitted(case, 7, tmp_path / case)
+    in_a_new_process(carry_on, tmp_path)
+    for case in CASES:
+        folder, unbroken = RunFolder(tmp_path / case), fitted(case, 12).progress
+        assert folder.checkpoints.steps() == [6, 7, 12], case
+        assert_identical({case: folder.checkpoints.load(12, unbroken)}, {case: unbroken})
+
+
+def decisions(run, observations):
+    policy = run.policy(trial=2)
+    return policy.decide(policy.start(observations), jax.random.key(5))
+
+
+def decide_from_folders(folder):
+    given = np.load(folder / "observations.npz")
+    np.savez(folder / "actions.npz", **{case: decisions(jo.restore(folder / case), given[case]) for case in given})
+
+
+def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(tmp_path):
+    observations, expected = {}, {}
+    for case in (case for case in CASES if not case.startswith("fqe")):
+        learner, log, _ = set_up(case, 3)
+        run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / case)
+        observations[case] = (
+            log.observations[0] if case == "causal" else log.observations
+        )  # A belief is of one episode.
+        expected[case] = decisions(run, observations[case])
+    np.savez(tmp_path / "observations.npz", **observations)
+    in_a_new_process(decide_from_folders, tmp_path, devices=1)
+    assert_identical(dict(np.load(tmp_path / "actions.npz")), expected)
 
 
 @every_learner

@@ -1,0 +1,52 @@
+"""d3rlpy in an environment of its own, timed on the same work as one of our learners."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import jaxrl_offline as jo
+from jaxrl_offline.learners import learner_config
+
+VERSION = "2.8.1"
+ROWS = 100_000
+
+
+def installed_python(venv: Path) -> Path:
+    python = venv / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([python, "-m", "pip", "install", f"d3rlpy=={VERSION}"], check=True)
+    return python
+
+
+class Workers:
+    """One process for each core. They sleep between jobs, and end with this one."""
+
+    def __init__(self, python: Path, cores: int) -> None:
+        line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py"), VERSION]
+        self._workers = [
+            subprocess.Popen(line, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(cores)
+        ]
+        self._answers(self._workers)
+
+    def rate(self, learner: jo.Learner, kind: str, processes: int, seconds: float, **more: Any) -> float:
+        """Updates a second of all the processes, which share the cores equally."""
+        workers = self._workers[:processes]
+        job = learner_config(learner) | {"kind": kind, "rows": ROWS, "seconds": seconds} | more
+        job |= {"threads": len(self._workers) // processes}
+        job |= {"device": "cuda:0" if jax.default_backend() == "gpu" else "cpu:0"}
+        for message in (json.dumps(job), "go"):  # So that all are ready before any starts.
+            for worker in workers:
+                print(message, file=worker.stdin, flush=True)
+            answers = self._answers(workers)
+        return sum(map(float, answers))
+
+    def _answers(self, workers: list[subprocess.Popen]) -> list[str]:
+        answers = [worker.stdout.readline() for worker in workers]
+        if not all(answers):
+            sys.exit("d3rlpy failed.")
+        return answers

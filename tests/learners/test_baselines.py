@@ -1,0 +1,92 @@
+"""What the baselines and the standard learners end up doing, on logs with known answers."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl_offline as jo
+from jaxrl_offline.data.episodes import episode_returns
+from tests.corridor import STATES, corridor_log, value_iteration
+from tests.logs import TINY, one_step_log, random_log
+
+SMALL = {"hidden": (32,), "batch_size": 64, "learning_rate": 3e-3}
+
+
+def uphill_log():
+    """The bounds are 0 and 20. Logged actions lie within 1 of 5 in one state and of 9 in the other; more pays more."""
+    rng = np.random.default_rng(0)
+    side, offsets = rng.integers(2, size=2000), rng.uniform(-1, 1, 2000)
+    return one_step_log(1000 + 5 * side, 5 + 4 * side + offsets, 100 * offsets, action_bounds=(0, 20))
+
+
+@pytest.mark.parametrize(
+    ("learner", "least", "most"),
+    [
+        (jo.BC(**SMALL), -0.2, 0.2),
+        (jo.VAEBC(**SMALL), -1, 1),
+        (jo.IQL(**SMALL), 0.5, 1),  # The mean under weights exp(3 x 1.73 x offset) is 0.81.
+        (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3), -1, 1),
+        (jo.TD3BC(**SMALL, value_weight=0.002), 0.05, 1),
+        (jo.DDPG(**SMALL), 5, 15),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_how_far_each_moves_from_the_logged_actions(learner, least, most):
+    policy = jo.train(learner, uphill_log(), steps=1500).policy()
+    offsets = policy.act(np.array([[1000.0], [1005.0]]), jax.random.key(0))[:, 0] - np.array([5, 9])
+    assert ((least <= offsets) & (offsets <= most)).all(), offsets
+
+
+def test_binned_dqn_takes_the_centre_of_the_best_bin_in_each_dimension():
+    actions = np.random.default_rng(0).uniform([0, -8], [4, 0], (2000, 2))
+    rewards = -np.abs(actions - [2.5, -7]).sum(axis=1)
+    log = one_step_log(np.zeros(2000), actions, rewards, action_bounds=([0, -8], [4, 0]))
+    policy = jo.train(jo.DQN(**SMALL, bins=4), log, steps=500).policy()
+    assert policy.act(np.zeros(1), jax.random.key(0)) == pytest.approx([2.5, -7])
+
+
+def test_dqn_finds_the_optimal_values():
+    log = corridor_log(exits=True, limit=30, episodes=300)
+    learner = jo.DQN(hidden=(32,), gamma=0.7, batch_size=512, target_rate=0.05)
+    values = jo.train(learner, log, steps=2000).policy().q_values(np.eye(STATES))
+    np.testing.assert_allclose(values, value_iteration(log, 0.7, 200), atol=0.1)
+
+
+def test_discrete_cloning_gives_the_logged_shares():
+    shares = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+    log = corridor_log(exits=False, limit=20, episodes=300, behaviour=shares, starts=range(STATES))
+    logged = log.actions @ log.observations / log.observations.sum(axis=0)
+    policy = jo.train(jo.BC(hidden=(16,), batch_size=512), log, steps=1000).policy()
+    np.testing.assert_allclose(policy.probabilities(np.eye(STATES))[:, 1], logged, atol=0.03)
+
+
+def test_discrete_cql_passes_over_a_rare_lucky_action_that_dqn_takes():
+    actions = (np.arange(1000) < 10).astype(int)
+    log = one_step_log(np.zeros(1000), actions, 1 + 0.5 * actions)
+    for learner, choice in ((jo.CQL(**SMALL), 0), (jo.DQN(**SMALL), 1)):
+        assert jo.train(learner, log, steps=500).policy().act(np.zeros(1), jax.random.key(0)) == choice
+
+
+def test_td3_bc_moves_its_actor_and_targets_on_every_second_step():
+    learner, log = TINY["td3_bc"], random_log("continuous").for_learners()
+    states, step = [learner.init(jax.random.key(0), log, None)], jax.jit(learner.step)
+    for number in range(4):
+        states.append(step(jax.random.key(number), states[-1], log, None)[0])
+    assert [int(state.actor.updates_done) for state in states] == [0, 0, 1, 1, 2]
+    biases = [float(state.target_critics[0].params["layer_1"]["bias"][0]) for state in states]
+    assert (np.diff(biases) != 0).tolist() == [False, True, False, True]
+
+
+def test_iqls_actor_stops_when_its_rate_has_decayed():
+    learner, log = TINY["iql"].replace(actor_decay_steps=4), random_log("continuous")
+    early, decayed, late = (jo.train(learner, log, steps=steps, log_every=2).state() for steps in (2, 4, 8))
+    assert early.actor.model.log_std != decayed.actor.model.log_std == late.actor.model.log_std
+
+
+def test_reward_scaling():
+    log = random_log("continuous")
+    assert jo.CQL(reward_scaling="none").prepared(log).scaling.reward_unit == 1
+    unit = jo.IQL(reward_scaling="return_span").prepared(log).scaling.reward_unit
+    assert np.ptp(episode_returns(log) / unit) == pytest.approx(1000)
+    with pytest.raises(jo.InputError, match="all episodes have one return"):
+        jo.train(jo.IQL(reward_scaling="return_span"), log.with_rewards(np.ones(120, np.float32)))
