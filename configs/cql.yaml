@@ -1,0 +1,6 @@
+# CQL sized for a small task. Pass --data, and --env if there is a simulator.
+learner:
+  name: cql
+  hidden: [64, 64]
+seeds: 8
+steps: 20000

@@ -1,0 +1,10 @@
+# Cloning as in Fujimoto, Meger and Precup (2019), for the D4RL locomotion datasets.
+# Meant for an accelerator. Pass --data and --env.
+learner:
+  name: bc
+  hidden: [400, 300]
+seeds: 5
+steps: 1000000
+log_every: 1000
+checkpoint_every: 50000
+rollout_every: 5000

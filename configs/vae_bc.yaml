@@ -1,0 +1,6 @@
+# Cloning with a VAE sized for a small task. Pass --data, and --env if there is a simulator.
+learner:
+  name: vae_bc
+  hidden: [64, 64]
+seeds: 8
+steps: 20000
