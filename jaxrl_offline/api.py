@@ -36,9 +36,11 @@ from jaxrl_offline.online.training import train_beside, train_online
 from jaxrl_offline.ope.evaluation import evaluate
 from jaxrl_offline.ope.improvement import improve
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
+from jaxrl_offline.report.page.writing import write_report
 from jaxrl_offline.runs.beliefs import beliefs
 from jaxrl_offline.runs.causal_study import train_on_each
 from jaxrl_offline.runs.collection import collect
+from jaxrl_offline.runs.exporting import export
 from jaxrl_offline.runs.prediction import predict
 from jaxrl_offline.runs.rollouts import rollout
 from jaxrl_offline.runs.run import Run, restore
@@ -77,6 +79,7 @@ __all__ = [
     "collect",
     "confounding",
     "evaluate",
+    "export",
     "from_arrays",
     "improve",
     "inspect",
@@ -93,4 +96,5 @@ __all__ = [
     "train_beside",
     "train_on_each",
     "train_online",
+    "write_report",
 ]

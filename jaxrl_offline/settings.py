@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 from jaxrl_offline.errors import InputError, check_known
 
 T = TypeVar("T")
+MAX_TRIALS = 4096
 
 
 def _reject_bool(value: Any) -> Any:
@@ -30,7 +31,7 @@ Count = Annotated[int, Field(ge=1, le=10**9), _number]
 Bins = Annotated[int, Field(ge=2, le=1000), _number]
 Size = Annotated[int, Field(ge=1, le=65_536), _number]
 Seed = Annotated[int, Field(ge=0, le=10**9), _number]
-TrialCount = Annotated[int, Field(ge=1, le=4096), _number]
+TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS), _number]
 Finite = Annotated[float, Field(allow_inf_nan=False), _number]
 Refits = Annotated[int, Field(ge=5, le=1000), _number]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]

@@ -1,13 +1,26 @@
 """The command line: one file per command. JAX is imported inside commands, so that --help is instant."""
 
 import logging
-import os
 import signal
 import sys
 
 import typer
 
-from jaxrl_offline.cli import collect, confounding, demo, evaluate, improve, inspect, online, predict, rollout, train
+from jaxrl_offline.cli import (
+    collect,
+    confounding,
+    demo,
+    evaluate,
+    export,
+    improve,
+    inspect,
+    online,
+    predict,
+    report,
+    rollout,
+    train,
+)
+from jaxrl_offline.cli.jax_setup import keep_compiled_programs, use_every_core
 from jaxrl_offline.errors import InputError
 
 app = typer.Typer(
@@ -25,6 +38,8 @@ for command in (
     improve.improve,
     predict.predict,
     rollout.rollout,
+    report.report,
+    export.export,
     collect.collect,
     online.online,
 ):
@@ -35,7 +50,8 @@ _INTERRUPTED = 130  # The status that Typer gives a KeyboardInterrupt.
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 2 on bad input or usage, and 1 on any other failure."""
-    _use_every_core()
+    use_every_core()
+    keep_compiled_programs()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logger = logging.getLogger("jaxrl_offline")
     logger.handlers, logger.propagate = [_AboveProgressBars()], False
@@ -49,13 +65,6 @@ def main(arguments: list[str] | None = None) -> None:
         if stop.code == _INTERRUPTED:
             sys.exit("Interrupted.")
         raise
-
-
-def _use_every_core() -> None:
-    """One JAX device per core trains small networks far faster than one device with many threads."""
-    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cores))
 
 
 class _AboveProgressBars(logging.Handler):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from jaxrl_offline.cli.jax_setup import join_hosts
 from jaxrl_offline.cli.options import Assignments, Config, FirstSeed, Json, Out, Seeds, given, show
 from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 
@@ -27,17 +28,34 @@ def train(
     first_seed: FirstSeed = None,
     steps: Annotated[int | None, Option(help="Total steps that each seed should reach.")] = None,
     assignments: Assignments = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="KEY=[V1,V2]", help="Train each value of a learner's setting. Repeatable.")
+    ] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also write metrics to RUN/tensorboard.")] = False,
+    profile: Annotated[bool, Option("--profile", help="Write a JAX trace of two chunks to RUN/profile.")] = False,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Join the other hosts of a Slurm job or TPU pod.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Or join hosts by the first's address.")
+    ] = None,
+    hosts: Annotated[int | None, Option(help="With --coordinator: how many hosts there are.")] = None,
+    host_index: Annotated[int | None, Option(help="With --coordinator: which this is, from 0.")] = None,
     as_json: Json = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Train many seeds at once from a dataset, or resume or extend a run."""
+    if distributed or (coordinator, hosts, host_index) != (None, None, None):
+        join_hosts(coordinator, hosts, host_index)
+
     from jaxrl_offline.data.loading import as_buffer
     from jaxrl_offline.runs import training
-    from jaxrl_offline.runs.config import parse_overrides, read_config, resolve_config
+    from jaxrl_offline.runs.config import overridden, parse_overrides, read_config, resolve_config
 
     values = read_config(config) if config else {}
-    values |= parse_overrides(assignments or [])
+    values = overridden(values, parse_overrides(assignments or []))
+    values = overridden(values, {f"sweep.{key}": each for key, each in parse_overrides(sweep or [], "--sweep").items()})
     values |= given(
         **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
     )
@@ -45,12 +63,17 @@ def train(
     resolved = resolve_config(values)
 
     buffer = as_buffer(resolved.data, resolved.data_options)
-    show_run(training.train(resolved.learner, buffer, out=out, **asdict(resolved.settings)), as_json)
+    settings = asdict(resolved.settings)
+    show_run(
+        training.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings), as_json
+    )
 
 
 def show_run(run: "Run", as_json: bool) -> None:
     from jaxrl_offline.report.training import training_summary, training_text
+    from jaxrl_offline.runs.hosts import is_first_host
 
-    show(training_summary(run), training_text, as_json)
+    if is_first_host():
+        show(training_summary(run), training_text, as_json)
     if run.progress.failed_at.all():
         sys.exit("Every seed turned non-finite. Lower learner.learning_rate and train into a new folder.")

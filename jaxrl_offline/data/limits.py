@@ -17,9 +17,9 @@ def memory_limit() -> int:
     return int(psutil.virtual_memory().total // _WORKING_COPIES)
 
 
-def check_fits_memory(size: int, what: str = "its arrays take") -> None:
+def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "Use fewer episodes") -> None:
     if size > (limit := memory_limit()):
         raise InputError(
             f"{what} {size / 1e9:,.1f} GB; the limit is a quarter of this machine's memory, "
-            f"{limit / 1e9:,.1f} GB. Use fewer episodes or a larger machine."
+            f"{limit / 1e9:,.1f} GB. {remedy} or a larger machine."
         )

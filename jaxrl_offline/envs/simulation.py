@@ -45,6 +45,10 @@ class Outcomes:
     last_discounts: np.ndarray
     """What a reward after the last step would have counted. 0 if the episode terminated."""
 
+    def ends_of(self, policy: int) -> list[np.ndarray]:
+        ends = (self.first_observations, self.first_actions, self.last_observations, self.last_discounts)
+        return [array[policy] for array in ends]
+
 
 def simulate(
     policies: Sequence[Policy], env_id: str, episode_seeds: Sequence[int], gamma: float, horizon: int

@@ -6,6 +6,8 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+import jax
+
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.writing import Destination
 from jaxrl_offline.errors import InputError, check_known
@@ -25,7 +27,12 @@ from jaxrl_offline.settings import parse_settings, settings_of
 logger = logging.getLogger(__name__)
 
 MAX_SEEDS = 128
-SETTINGS = [each.name for cls in (RunSettings, Exploration) for each in fields(cls)]
+SETTINGS = [
+    each.name
+    for cls in (RunSettings, Exploration)
+    for each in fields(cls)
+    if each.name not in ("sweep", "trials_at_once")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +56,8 @@ def train_online(
 
     if not isinstance(learner := checked_learner(learner), DDPG | DQN):
         raise InputError(f'The online agents are "ddpg" and "dqn", not "{learner.name}".')
+    if jax.process_count() > 1:
+        raise InputError("An online agent runs on one host.")
     check_known(settings, SETTINGS)
     exploring = {each.name: settings.pop(each.name) for each in fields(Exploration) if each.name in settings}
     folder = None if out is None else RunFolder(out)
@@ -125,7 +134,7 @@ def train_beside(
 
 
 def _latest_step(folder: RunFolder | None) -> int:
-    return max(folder.checkpoints.steps(), default=0) if folder else 0
+    return folder.latest_step() if folder else 0
 
 
 def _write_logs(folder: RunFolder, run: Run, logs: list[ReplayBuffer]) -> None:

@@ -1,6 +1,7 @@
 """`evaluate`: from policies and a log to estimates, or to the reasons for giving none."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -17,6 +18,7 @@ from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
+from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
@@ -30,6 +32,7 @@ from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.objective import resolve_objective
+from jaxrl_offline.runs.ranking import is_sweep, ranking
 from jaxrl_offline.runs.run import Run, Trial, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import Finite, Refits, validated
@@ -109,6 +112,7 @@ def evaluate(
         failed = {"estimates": dict.fromkeys(names, _FAILED)}
         rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
         source = behaviour.source if any(each.weights for each in assessments.values()) else None
+        means = {name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names}
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
@@ -116,12 +120,13 @@ def evaluate(
             logged_value=evidence.logged_value,
             same_data_as_training=own_data,
             trials=rows,
-            mean_estimates={name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names},
+            mean_estimates={} if is_sweep(subject) else means,
             episodes=buffer.episodes,
             time_outs=_time_outs(evidence),
             resampled="episodes" if buffer.groups is None else "groups",
             propensities=source,
             assumption=assumptions(source, [row.primary for row in rows]),
+            ranking=ranking(subject, *_comparable_estimates(rows, names), lowest_first=signal == "cost"),
         )
         if folder:
             folder.write_json(RESULTS, asdict(result))
@@ -145,6 +150,19 @@ def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> Rep
     if is_table_source(data):  # A smaller table may be too short to show the kind of action.
         options = {"actions": trained_on.action_space["kind"]} | options
     return as_remembered(data, trained_on.options, options)
+
+
+def _comparable_estimates(rows: list[EvaluatedTrial], names: list[str]) -> tuple[str, list[float | None]]:
+    """One estimator for all trials: the commonest primary one, or else the most robust that gave the most values."""
+    if primaries := Counter(row.primary for row in rows if row.primary):
+        name = primaries.most_common(1)[0][0]
+        # Where others have an interval, a value without one has too little behind it.
+        values = [None if row.estimates[name].low is None else row.estimates[name].value for row in rows]
+    else:
+        candidates = [name for name in ("fqe", *MARKOV, *TRAJECTORY) if name in names]
+        name = max(candidates, key=lambda name: sum(row.estimates[name].value is not None for row in rows))
+        values = [row.estimates[name].value for row in rows]
+    return f"{name} estimate", values
 
 
 def _estimator_names(estimators: str | Sequence[str] | None, refits: int | None) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from jaxrl_offline.runs.ranking import Ranking
 from jaxrl_offline.runs.run import Trial
 from jaxrl_offline.runs.statistics import SeedMean
 
@@ -113,3 +114,5 @@ class Evaluation:
     propensities: str | None
     """`logged`, or the model that stood in for them. None if no estimator used any."""
     assumption: str
+    ranking: Ranking | None = None
+    """A sweep has this, and no `mean_estimates`."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, Overlap, Sensitivity
+from jaxrl_offline.report.ranking import ranking_lines
 from jaxrl_offline.report.tables import cell, objective_text, paragraphs, seed_mean_line, table
 
 _TIME_OUTS = {
@@ -34,8 +35,9 @@ def evaluation_text(result: Evaluation) -> str:
     return paragraphs(
         heading,
         *(_trial_lines(trial, result) for trial in result.trials),
-        _reasons(result.trials),
+        reasons(result.trials),
         means,
+        ranking_lines(result.ranking),
         [*notes, result.assumption],
     )
 
@@ -85,7 +87,7 @@ def _trial_lines(trial: EvaluatedTrial, result: Evaluation) -> list[str]:
     lines = [] if trial.seed is None else [f"Trial {trial.trial} (seed {trial.seed})"]
     if given := {name: estimate for name, estimate in trial.estimates.items() if not estimate.refused}:
         lines.append(estimates_table("estimator", given))
-    lines.append(_conclusion(trial, result))
+    lines.append(conclusion(trial, result))
     if bound := trial.bound:
         side = "At least" if result.signal == "reward" else "At most"
         lines.append(
@@ -94,7 +96,7 @@ def _trial_lines(trial: EvaluatedTrial, result: Evaluation) -> list[str]:
     return lines + overlap_lines(trial.overlap) + sensitivity_lines(trial.sensitivity)
 
 
-def _conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
+def conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
     if result.same_data_as_training:
         return "No conclusion: the policy was trained on episodes of this log, which flatters it."
     if not trial.primary:
@@ -106,7 +108,7 @@ def _conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
     return f"Go by {trial.primary}. Difference from the logging policy: {difference}, so {side}."
 
 
-def _reasons(trials: list[EvaluatedTrial]) -> list[str]:
+def reasons(trials: list[EvaluatedTrial]) -> list[str]:
     """Each once, with the trials and estimators that it applies to."""
     found: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:

@@ -1,7 +1,7 @@
 """Plain tables and numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl_offline.runs.statistics import SeedMean
@@ -24,6 +24,10 @@ def cell(value: object) -> str:
 
 def paragraphs(*parts: list[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def setting_text(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in setting.items())
 
 
 def objective_text(result: Any) -> str:

@@ -4,15 +4,20 @@ from dataclasses import asdict
 from typing import Any
 
 from jaxrl_offline.report.tables import table
+from jaxrl_offline.runs.metrics import measures_in
 from jaxrl_offline.runs.run import Run
-
-_NOT_METRICS = ("step", "trial", "seed", "status")
 
 
 def training_summary(run: Run) -> dict[str, Any]:
-    latest = {row["trial"]: {k: v for k, v in row.items() if k not in _NOT_METRICS} for row in run.metrics}
+    latest = {row["trial"]: measures_in(row) for row in run.metrics}
     trials = [asdict(trial) | {"metrics": latest.get(trial.trial, {})} for trial in run.trials]
-    return {"run": str(run.path), "learner": run.learner.name, "step": run.step, "trials": trials}
+    return {
+        "run": str(run.path),
+        "learner": run.learner.name,
+        "step": run.step,
+        "sweep": run.record.settings.sweep,
+        "trials": trials,
+    }
 
 
 def _advice(settings: dict[str, Any]) -> str:
@@ -24,9 +29,10 @@ def _advice(settings: dict[str, Any]) -> str:
 
 
 def _divergence(summary: dict[str, Any]) -> list[str]:
-    seeds = ", ".join(str(trial["seed"]) for trial in summary["trials"] if trial["status"] == "diverged")
+    unit = "trial" if summary["sweep"] else "seed"
+    seeds = ", ".join(str(trial[unit]) for trial in summary["trials"] if trial["status"] == "diverged")
     line = (
-        f"{summary['learner']} has diverged on seed {seeds}: its values lie outside the range that the rewards allow."
+        f"{summary['learner']} has diverged on {unit} {seeds}: its values lie outside the range that the rewards allow."
     )
     return [line] if seeds else []
 
@@ -34,11 +40,21 @@ def _divergence(summary: dict[str, Any]) -> list[str]:
 def training_text(summary: dict[str, Any]) -> str:
     trials = summary["trials"]
     names = list(dict.fromkeys(name for trial in trials for name in trial["metrics"]))
-    rows = [[trial["trial"], trial["seed"], trial["status"], *map(trial["metrics"].get, names)] for trial in trials]
+    swept = list(summary["sweep"] or ())
+    rows = [
+        [
+            trial["trial"],
+            *(str(trial["settings"][name]) for name in swept),
+            trial["seed"],
+            trial["status"],
+            *map(trial["metrics"].get, names),
+        ]
+        for trial in trials
+    ]
     return "\n\n".join(
         [
             "{run}: {learner} at step {step:,}".format(**summary),
-            table(["trial", "seed", "status", *names], rows),
+            table(["trial", *swept, "seed", "status", *names], rows),
             *_divergence(summary),
             _advice(trials[0]["settings"]),
         ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from jaxrl_offline.ope.results import EvaluatedTrial, Evaluation
+from jaxrl_offline.report.ranking import ranking_lines
 from jaxrl_offline.report.tables import objective_text, paragraphs, seed_mean_line, table
 from jaxrl_offline.runs.rollouts import Rollout
 
@@ -36,6 +37,7 @@ def rollout_text(result: Rollout) -> str:
         [f"{result.env}, {result.episodes:,} episodes a seed, {objective_text(result)}"],
         [table(list(columns), [[getattr(row, name) for name in columns.values()] for row in result.trials])],
         [seed_mean_line(label, mean) for label, mean in means.items() if mean],
+        ranking_lines(result.ranking),
     )
 
 
@@ -45,6 +47,7 @@ def comparison_text(result: Comparison) -> str:
         [estimated.seed, evaluation.logged_value, _fqe_cell(estimated), simulated.mean_discounted_return]
         for estimated, simulated in zip(evaluation.trials, rollout.trials, strict=True)
     ]
+    assert rollout.mean_discounted_return
     return paragraphs(
         [f"{rollout.env}, {objective_text(rollout)}"],
         [table(["seed", "logged return", "FQE estimate", "simulated value"], rows)],

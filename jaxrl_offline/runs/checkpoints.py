@@ -9,6 +9,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.runs.hosts import is_first_host
 
 Tree = TypeVar("Tree")
 
@@ -53,6 +54,8 @@ class Checkpoints:
             self._prune(keep)
 
     def _prune(self, keep: int) -> None:
+        if not is_first_host():
+            return
         for step in self.steps()[:-keep]:
             # Renamed first, so that a kill cannot leave half a checkpoint under a valid name.
             (self.path / str(step)).rename(self.path / f"{step}.discarded")

@@ -13,6 +13,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.growing import GrowingBuffer
+from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
@@ -29,7 +30,7 @@ class Progress(struct.PyTreeNode):
     """What training changes and checkpoints hold. Every array has a leading trial axis."""
 
     state: Any
-    failed_at: Int[Array, " trials"]
+    failed_at: HostOrDevice
     """The step by which the trial had turned non-finite, or 0 while it is healthy."""
 
 

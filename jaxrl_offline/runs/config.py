@@ -29,6 +29,10 @@ class RunSettings:
     """By default 3, or what the folder was last told, so that leaving it out never discards more."""
     rollout_every: Count | None = None
     rollout_episodes: Count = 10
+    sweep: dict[str, Any] | None = None
+    """A list of values for each of some of the learner's settings. Every combination is trained with every seed."""
+    trials_at_once: TrialCount | None = None
+    """The most that the devices advance together; by default as many as fit their memory."""
 
     @property
     def seed_values(self) -> list[int]:
@@ -56,18 +60,30 @@ def read_config(path: Path) -> dict[str, Any]:
     return _dotted(content)
 
 
-def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str, Any]:
     """`KEY=VALUE` strings, with YAML values, under dotted keys."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not text.strip():
-            raise InputError(f'--set "{assignment}" needs the form KEY=VALUE.')
+            raise InputError(f'{flag} "{assignment}" needs the form KEY=VALUE.')
         try:
             overrides |= _dotted({key.strip(): yaml.safe_load(text)})
         except yaml.YAMLError as error:
-            raise InputError(f'--set "{assignment}": {_yaml_problem(error)}') from None
+            raise InputError(f'{flag} "{assignment}": {_yaml_problem(error)}') from None
     return overrides
+
+
+def overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is given anew, alone or swept, ends any earlier sweep of it."""
+
+    def name_of(key: str) -> str:
+        return key.removeprefix("sweep.").removeprefix("learner.")
+
+    given = set(map(name_of, overrides))
+    return {
+        key: value for key, value in values.items() if not key.startswith("sweep.") or name_of(key) not in given
+    } | overrides
 
 
 def learner_and_rest(values: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
@@ -81,6 +97,8 @@ def learner_and_rest(values: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
 def resolve_config(values: dict[str, Any]) -> TrainConfig:
     """Check dotted settings and sort them by what they configure."""
     learner, values = learner_and_rest(values)
+    if sweep := {key.removeprefix("sweep."): values.pop(key) for key in list(values) if key.startswith("sweep.")}:
+        values["sweep"] = sweep
 
     def section(cls: type) -> dict[str, Any]:
         return {field.name: values[field.name] for field in fields(cls) if field.name in values}
@@ -105,7 +123,9 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
 def _dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
-        if isinstance(value, dict):
+        if key == "sweep" and isinstance(value, dict):
+            flat |= {f"sweep.{name}": item for name, item in _dotted(value).items()}
+        elif isinstance(value, dict):
             flat |= {f"{key}.{name}": item for name, item in value.items()}
         else:
             flat["learner.name" if key == "learner" else str(key)] = value

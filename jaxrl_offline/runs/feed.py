@@ -1,6 +1,8 @@
 """Where the training loop's steps get their data."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -31,16 +33,19 @@ class Feed:
 
 
 class FixedFeed(Feed):
-    """One log, shared by all trials."""
+    """One log, shared by all trials. `gammas` go by trial, and `placed` is as in `Placement.share`."""
 
-    def __init__(self, log: ReplayBuffer, trials: int, gamma: float) -> None:
-        self.placement = Placement.for_trials(trials)
-        self.buffer = self.placement.share(log.for_learners())
-        self._log, self._gamma = log, gamma
+    def __init__(
+        self, log: ReplayBuffer, placement: Placement, gammas: Sequence[float], placed: dict[Any, Any]
+    ) -> None:
+        self.placement, self.buffer = placement, placement.share(log.for_learners(), placed)
+        self._log, self._gammas = log, gammas
 
     def possible_values(self) -> list[PossibleValues]:
-        return [self._possible_values] * self.placement.trials
+        return self._possible_values
 
     @cached_property
-    def _possible_values(self) -> PossibleValues:
-        return PossibleValues.of(RewardExtremes.of(self._log), float(self._log.scaling.reward_unit), self._gamma)
+    def _possible_values(self) -> list[PossibleValues]:
+        extremes, unit = RewardExtremes.of(self._log), float(self._log.scaling.reward_unit)
+        by_gamma = {gamma: PossibleValues.of(extremes, unit, gamma) for gamma in set(self._gammas)}
+        return [by_gamma[gamma] for gamma in self._gammas]

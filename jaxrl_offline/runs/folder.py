@@ -3,8 +3,8 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.checkpoints import Checkpoints
-from jaxrl_offline.runs.metrics import MetricsFile, strict_json
+from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on, is_first_host
+from jaxrl_offline.runs.metrics import MetricsFile, Row, strict_json
 from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,28 @@ class RunFolder:
     @contextmanager
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
+        settings = replace(record.settings, trials_at_once=None)
+        if not hosts_agree_on((record.identity(), settings, record.data.fingerprint)):
+            raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
+        with self._claimed(record) if is_first_host() else nullcontext():
+            from_every_host(0)  # The others look only once the first has written.
+            if not all(from_every_host(self.holds_a_run())) or not hosts_agree_on(self.latest_step()):
+                raise InputError(f"The hosts do not see the same {self.path}. Put --out on a file system they share.")
+            yield
+
+    def latest_step(self) -> int:
+        """Of the newest checkpoint, or 0."""
+        return max(self.checkpoints.steps(), default=0)
+
+    def rewind_metrics(self, step: int) -> list[Row]:
+        return self.metrics.rewind(step) if is_first_host() else self.metrics.read(step)
+
+    def append_metrics(self, rows: list[Row]) -> None:
+        if is_first_host():
+            self.metrics.append(rows)
+
+    @contextmanager
+    def _claimed(self, record: RunRecord) -> Iterator[None]:
         self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
         lock = FileLock(self.path / _LOCK)
         try:
@@ -63,7 +86,7 @@ class RunFolder:
             stored = self.stored_record_matching(record)
             if stored and stored.versions != record.versions:
                 logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
-            if stored is None or max(self.checkpoints.steps(), default=0) < (record.settings.steps or 0):
+            if stored is None or self.latest_step() < (record.settings.steps or 0):
                 self.write_json(RECORD, asdict(record))
             yield
         finally:
@@ -86,6 +109,8 @@ class RunFolder:
 
     def write_json(self, name: str, content: Any) -> None:
         """Replace a file in one move, so that a kill leaves the old version or the new one."""
+        if not is_first_host():
+            return
         draft = self.path / _draft_of(name)
         with draft.open("w", encoding="utf-8") as file:
             file.write(strict_json(content, indent=2) + "\n")

@@ -1,24 +1,29 @@
 """The one training loop. Between compiled chunks it logs, rolls out and checkpoints."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners import Learner
-from jaxrl_offline.runs.chunk import Progress, Trials, finish_trials, init_trials
+from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.divergence import DivergenceWatch
 from jaxrl_offline.runs.feed import Feed, FixedFeed
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.footprint import trials_that_fit
+from jaxrl_offline.runs.hosts import from_every_host, is_first_host
+from jaxrl_offline.runs.listeners import Listener
 from jaxrl_offline.runs.metrics import Row
-from jaxrl_offline.runs.placement import Placement
+from jaxrl_offline.runs.placement import Placement, warn_of_an_idle_gpu
 from jaxrl_offline.runs.progress_bar import progress_bar
 from jaxrl_offline.runs.signals import deferred_signals
+from jaxrl_offline.runs.stack import Stack
+from jaxrl_offline.runs.sweep import Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -41,96 +46,125 @@ def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | N
     )
 
 
-def stack_trials(learner: Learner, seeds: list[int], inputs: Any = None) -> Trials:
-    """One trial per seed. The learner's numeric settings become arrays, so their values are not compiled in."""
-    stacked = jax.tree.map(lambda setting: np.full(len(seeds), setting, np.float32), learner)
-    return Trials(stacked, jax.numpy.asarray(seeds, np.int32), inputs)
-
-
 def fit(
     learner: Learner,
-    data: ReplayBuffer | Feed,
+    data: ReplayBuffer | list[ReplayBuffer] | Feed,
     settings: RunSettings,
     *,
     inputs: Any = None,
     folder: RunFolder | None = None,
     roll_out: Callable[[Progress], dict[int, Row]] | None = None,
+    listeners: Sequence[Listener] = (),
     show_progress: bool = False,
     finish: bool = True,
 ) -> Fit:
-    """Train every seed up to `settings.steps`, from the folder's latest checkpoint if it has one.
+    """Train every trial up to `settings.steps`, from the folder's latest checkpoint if it has one.
 
-    The caller holds the folder. `inputs` has a leading trial axis; `roll_out` gives extra metrics by trial.
-    Without `finish`, the states are of no use as policies.
+    The caller holds the folder. A list of logs has one for each group of the sweep. `inputs` has a leading trial
+    axis; `roll_out` gives extra metrics by trial. Without `finish`, the states are of no use as policies.
     """
     settings = with_defaults(settings, learner, folder)
     assert settings.steps and settings.log_every and settings.keep_checkpoints
-    feed = data if isinstance(data, Feed) else FixedFeed(data, settings.seeds, learner.gamma)
-    placement = feed.placement
-    trials = placement.split(stack_trials(learner, settings.seed_values, inputs))
-    step, progress = _starting_point(trials, feed.buffer, placement, folder)
-    history = folder.metrics.rewind(step) if folder else []
+    sweep = Sweep.of(learner, settings)
+    stacks = _stacks(sweep, data, inputs, settings.trials_at_once)
+
+    def on_host() -> Progress:
+        return sweep.joined([stack.on_host() for stack in stacks])
+
+    step = _start(stacks, sweep, folder)
+    history = folder.rewind_metrics(step) if folder else []
     if step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
-        return Fit(step, placement.gather(progress), history)
+        return Fit(step, on_host(), history)
     if finish:
-        verb = f"Resuming from step {step:,}:" if step else "Fitting"
-        logger.info("%s %s on %s.", verb, learner.name, placement.describe())
+        _announce(learner, step, stacks)
     finish = finish and type(learner).finish is not Learner.finish
 
-    watch = DivergenceWatch(learner.name, feed.possible_values)
+    seeds = [seed for _, seed in sweep.trials]
+    watch = DivergenceWatch(learner.name, lambda: [each for stack in stacks for each in stack.feed.possible_values()])
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
-    bar = progress_bar(show_progress, desc=learner.name, initial=step, total=settings.steps, unit="step")
+    shown = show_progress and is_first_host()
+    bar = progress_bar(shown, desc=learner.name, initial=step, total=settings.steps, unit="step")
     with deferred_signals() as stop_signals, bar:
         try:
             finished = False
             while not finished:
                 start, step = step, min(settings.steps, *((step // every + 1) * every for every in intervals))
-                progress, metrics = feed.advance(progress, trials, start, step, length)
-                failed_at, metrics = placement.gather((progress.failed_at, metrics))
-                finished = step == settings.steps or bool(stop_signals) or failed_at.all()
+                failed_at, metrics = _side_by_side([stack.advance(start, step, length) for stack in stacks])
+                stopped = any(from_every_host(len(stop_signals)))
+                finished = step == settings.steps or stopped or bool(failed_at.all())
                 saving = folder and (finished or step % settings.checkpoint_every == 0)
                 rolling = settings.rollout_every and step % settings.rollout_every == 0
                 if finish and (finished or saving or rolling):
-                    progress = finish_trials(progress, trials, feed.buffer, placement=placement)
-                extras = roll_out(placement.gather(progress)) if roll_out and rolling else {}
-                rows = _metric_rows(start, step, settings.seed_values, failed_at, metrics, extras)
+                    for stack in stacks:
+                        stack.finish()
+                extras = roll_out(on_host()) if roll_out and rolling else {}
+                rows = _metric_rows(start, step, seeds, failed_at, metrics, extras)
                 watch.mark(rows)
                 history += rows
                 bar.update(step - start)
 
                 if folder:
-                    folder.metrics.append(rows)  # First, so that a checkpoint never lacks its rows.
+                    folder.append_metrics(rows)  # First, so that a checkpoint never lacks its rows.
                     if saving:
-                        folder.checkpoints.save(step, placement.gather(progress), settings.keep_checkpoints)
+                        folder.checkpoints.save(step, on_host(), settings.keep_checkpoints)
+                for listener in listeners:
+                    listener(rows)
         finally:
             if folder:
                 folder.checkpoints.finish(settings.keep_checkpoints)
-        if folder and stop_signals:
+        if stopped and folder:
             logger.warning("Stopped with a checkpoint at step %s. Repeat the command to resume.", f"{step:,}")
-    return Fit(step, placement.gather(progress), history)
+        if stopped and not stop_signals:  # Another host got the signal.
+            raise KeyboardInterrupt
+    return Fit(step, on_host(), history)
 
 
-def _starting_point(
-    trials: Trials, buffer: ReplayBuffer, placement: Placement, folder: RunFolder | None
-) -> tuple[int, Progress]:
-    if not folder or not (steps := folder.checkpoints.steps()):
-        return 0, init_trials(trials, buffer, placement=placement)
-    template = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct((placement.trials, *leaf.shape[1:]), leaf.dtype),
-        init_trials.eval_shape(trials, buffer, placement=placement),
-    )
-    return steps[-1], placement.split(folder.checkpoints.load(steps[-1], template))
+def _stacks(
+    sweep: Sweep, data: ReplayBuffer | list[ReplayBuffer] | Feed, inputs: Any, at_once: int | None
+) -> list[Stack]:
+    if isinstance(data, Feed):
+        return [Stack(sweep.stacked(0), data)]
+    stacks, placed = [], dict[Any, Any]()
+    for index, (group, log) in enumerate(zip(sweep.groups, data if isinstance(data, list) else [data], strict=True)):
+        gammas = [learner.gamma for learner in group for _ in sweep.seeds]
+        most = at_once or trials_that_fit(group[0], log, inputs, shares=len(sweep.groups)) or len(gammas)
+        waves = math.ceil(len(gammas) / min(from_every_host(most)))
+        placement = Placement.for_trials(math.ceil(len(gammas) / waves))
+        stacks.append(Stack(sweep.stacked(index, inputs), FixedFeed(log, placement, gammas, placed)))
+    return stacks
+
+
+def _start(stacks: list[Stack], sweep: Sweep, folder: RunFolder | None) -> int:
+    step, parts = folder.latest_step() if folder else 0, list[Progress | None]([None] * len(stacks))
+    if folder and step:
+        parts[:] = sweep.parts(folder.checkpoints.load(step, sweep.template([each.state_shapes() for each in stacks])))
+    for stack, part in zip(stacks, parts, strict=True):
+        stack.start(part)
+    return step
+
+
+def _announce(learner: Learner, step: int, stacks: list[Stack]) -> None:
+    verb = f"Resuming from step {step:,}:" if step else "Fitting"
+    waves = max(stack.wave_count for stack in stacks)
+    how = f", in {len(stacks)} groups" * (len(stacks) > 1) + f", in {waves} waves" * (waves > 1)
+    logger.info("%s %s on %s%s.", verb, learner.name, stacks[0].feed.placement.describe(), how)
+    warn_of_an_idle_gpu()
+
+
+def _side_by_side(results: list[tuple[np.ndarray, dict[str, np.ndarray]]]) -> tuple[np.ndarray, list[Row]]:
+    """Every trial's `failed_at` and metrics, from those of each stack."""
+    metrics = [
+        {name: float(values[index]) for name, values in by_name.items()}
+        for failed_at, by_name in results
+        for index in range(len(failed_at))
+    ]
+    return np.concatenate([failed_at for failed_at, _ in results]), metrics
 
 
 def _metric_rows(
-    start: int,
-    step: int,
-    seeds: list[int],
-    failed_at: np.ndarray,
-    metrics: dict[str, np.ndarray],
-    extras: dict[int, Row],
+    start: int, step: int, seeds: list[int], failed_at: np.ndarray, metrics: list[Row], extras: dict[int, Row]
 ) -> list[Row]:
     """A row for each trial that ran in this chunk. A failed trial's last row says so."""
     rows = []
@@ -141,5 +175,5 @@ def _metric_rows(
             row["status"] = "failed"
         elif failed_at[trial]:
             continue
-        rows.append(row | {name: float(values[trial]) for name, values in metrics.items()} | extras.get(trial, {}))
+        rows.append(row | metrics[trial] | extras.get(trial, {}))
     return rows

@@ -11,6 +11,11 @@ from jaxrl_offline.errors import InputError
 Row = dict[str, Any]
 
 
+def measures_in(row: Row) -> Row:
+    """Without what only says whose row it is."""
+    return {name: value for name, value in row.items() if name not in ("step", "trial", "seed", "status")}
+
+
 def strict_json(value: Any, indent: int | None = None) -> str:
     """JSON with `null` for NaN and infinity."""
 

@@ -1,14 +1,23 @@
-"""Where arrays live: trials are split over the local devices, and the buffer is shared by them."""
+"""Where arrays live: trials are split over the devices of all hosts, and the buffer is shared by them."""
 
+import logging
 import math
+import os
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl_offline.runs.hosts import on_every_host
+
+logger = logging.getLogger(__name__)
+
 TRIAL_AXIS = "trials"
+DEVICE_FILES = Path("/dev")
 
 
 @dataclass(frozen=True)
@@ -20,29 +29,53 @@ class Placement:
 
     @classmethod
     def for_trials(cls, trials: int) -> Self:
-        """Use the fewest devices that keep the busiest one's share as small as it can be."""
-        devices = jax.local_devices()
-        per_device = math.ceil(trials / len(devices))
-        mesh = Mesh(np.array(devices[: math.ceil(trials / per_device)]), (TRIAL_AXIS,))
-        return cls(mesh, trials, vectorized=devices[0].platform != "cpu")
+        """Use the fewest devices that keep the busiest one's share as small as it can be, but leave out no host."""
+        devices = jax.devices()
+        if jax.process_count() == 1:
+            devices = devices[: math.ceil(trials / math.ceil(trials / len(devices)))]
+        return cls(Mesh(np.array(devices), (TRIAL_AXIS,)), trials, vectorized=devices[0].platform != "cpu")
 
     def describe(self) -> str:
-        return f"{self.mesh.size} x {self.mesh.devices.flat[0].device_kind}"
+        hosts = f" of {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+        return f"{self.mesh.size} x {self.mesh.devices.flat[0].device_kind}{hosts}"
 
     def split(self, stacked: Any) -> Any:
         """Shard arrays with a leading trial axis, repeating the last trial to fill the devices evenly."""
         rows = np.minimum(np.arange(self.trials + -self.trials % self.mesh.size), self.trials - 1)
-        sharding = NamedSharding(self.mesh, PartitionSpec(TRIAL_AXIS))
-        return jax.tree.map(lambda array: jax.device_put(np.asarray(array)[rows], sharding), stacked)
+        return jax.tree.map(lambda array: self._put(np.asarray(array)[rows], PartitionSpec(TRIAL_AXIS)), stacked)
 
-    def share(self, tree: Any) -> Any:
-        """Give each device the whole of every array."""
-        sharding = NamedSharding(self.mesh, PartitionSpec())
-        return jax.tree.map(lambda array: jax.device_put(_aligned(array), sharding), tree)
+    def share(self, tree: Any, placed: dict[Any, Any] | None = None) -> Any:
+        """Give each device the whole of every array. `placed` remembers them, so that no array is copied twice."""
+        known = {} if placed is None else placed
+
+        def put(array: Any) -> jax.Array:
+            if (key := (id(array), self.mesh)) not in known:
+                known[key] = array, self._put(_aligned(array), PartitionSpec())  # Keeping `array` keeps its id its own.
+            return known[key][1]
+
+        return jax.tree.map(put, tree)
 
     def gather(self, stacked: Any) -> Any:
         """Copy sharded arrays to the host, without the filler trials."""
-        return jax.tree.map(lambda array: array[: self.trials].copy(), jax.device_get(stacked))
+        return jax.tree.map(lambda array: array[: self.trials].copy(), on_every_host(stacked))
+
+    def _put(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
+        sharding = NamedSharding(self.mesh, spec)
+        if jax.process_count() == 1:
+            return jax.device_put(array, sharding)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+@cache
+def warn_of_an_idle_gpu() -> None:
+    """Once, and not if the user asked for the CPU."""
+    chosen = jax.config.values["jax_platforms"] == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if jax.default_backend() == "cpu" and not chosen and (found := next(DEVICE_FILES.glob("nvidia[0-9]*"), None)):
+        logger.warning(
+            "This machine has an NVIDIA GPU (%s), but JAX cannot use it. Install the extra cuda or cuda12, and check "
+            "the driver. To stay on the CPU, set JAX_PLATFORMS=cpu.",
+            found,
+        )
 
 
 def _aligned(array: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LIBRARIES = ("jaxrl-offline", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -107,7 +107,7 @@ class RunRecord:
 
     def conflict_with(self, wanted: "RunRecord") -> str | None:
         """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
-        ours, theirs = self._identity(), wanted._identity()
+        ours, theirs = self.identity(), wanted.identity()
         same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
         if (self.online is None) != (wanted.online is None):
             return "logs that grew during training" if self.online else "a fixed log"
@@ -118,11 +118,11 @@ class RunRecord:
                 return f"another config: {key} is {ours.get(key)} there, and {theirs.get(key)} here"
         return None
 
-    def _identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         settings = settings_of(self.settings)
         return (
             {f"learner.{name}": value for name, value in self.learner.items()}
-            | {name: settings[name] for name in ("seeds", "first_seed", "env")}
+            | {name: settings[name] for name in ("seeds", "first_seed", "env", "sweep")}
             | {"the action space": self.data.action_space}
             | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
             | (self.online or {})

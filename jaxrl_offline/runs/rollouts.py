@@ -1,14 +1,19 @@
 """`rollout`: what a run's policies earn in a simulator."""
 
+import itertools
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline.envs.reference_returns import normalized_score
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
+from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.objective import resolve_objective
+from jaxrl_offline.runs.ranking import Ranking, is_sweep, ranking
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
 from jaxrl_offline.runs.tracking import claimed_returns, has_critic
@@ -33,9 +38,11 @@ class Rollout:
     gamma: float
     horizon: int
     trials: list[RolloutTrial]
-    mean_return: SeedMean
-    mean_discounted_return: SeedMean
+    mean_return: SeedMean | None
+    mean_discounted_return: SeedMean | None
     normalized_score: SeedMean | None
+    """A sweep has a `ranking` in place of these three."""
+    ranking: Ranking | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,6 @@ def rollout(
     A run supplies the defaults: its environment, its discount, and its log's time limit as the horizon. Where the
     log has no time limit, the horizon is the environment's.
     """
-    from jaxrl_offline.envs.simulation import simulate
     from jaxrl_offline.envs.spaces import check_spaces, step_limit
 
     validated(_Episodes(episodes, seed))
@@ -72,29 +78,66 @@ def rollout(
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 
-    played = simulate(list(policies.values()), env, range(seed, seed + episodes), objective.gamma, horizon)
-    results: dict[int, dict[str, Any]] = {}
-    for row, trial in enumerate(policies):
-        mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
-        results[trial] = {
-            "mean_return": mean_return,
-            "normalized_score": normalized_score(env, horizon, mean_return),
-            "mean_discounted_return": float(discounted.mean()),
-            "discounted_standard_error": float(discounted.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else None,
-        }
-        if isinstance(subject, Run) and has_critic(subject.learner) and objective.gamma == subject.learner.gamma:
-            ends = (played.first_observations, played.first_actions, played.last_observations, played.last_discounts)
-            claims = claimed_returns(subject.learner, subject.state(trial), *(each[row] for each in ends))
-            results[trial]["critic_estimate"] = float(np.mean(np.asarray(claims, float)))
+    results = _play(subject, policies, env, range(seed, seed + episodes), horizon, lambda trial: objective.gamma)
     rows = [RolloutTrial(**asdict(trial), **results.get(trial.trial, {})) for trial in trials]
-    scores = mean_over_seeds([row.normalized_score for row in rows])
+
+    def mean_of(name: str) -> SeedMean | None:
+        mean = mean_over_seeds([getattr(row, name) for row in rows])
+        return None if is_sweep(subject) or mean.mean is None else mean
+
     return Rollout(
         env=env,
         episodes=episodes,
         gamma=objective.gamma,
         horizon=horizon,
         trials=rows,
-        mean_return=mean_over_seeds([row.mean_return for row in rows]),
-        mean_discounted_return=mean_over_seeds([row.mean_discounted_return for row in rows]),
-        normalized_score=None if scores.mean is None else scores,
+        mean_return=mean_of("mean_return"),
+        mean_discounted_return=mean_of("mean_discounted_return"),
+        normalized_score=mean_of("normalized_score"),
+        ranking=ranking(subject, "discounted return", [row.mean_discounted_return for row in rows]),
     )
+
+
+def tracked_metrics(run: Run) -> dict[int, Row]:
+    """A rollout during training. Each trial has its own discount, which is the one that its critic estimates."""
+    from jaxrl_offline.envs.spaces import step_limit
+
+    env, episodes = run.record.settings.env, range(run.record.settings.rollout_episodes)
+    assert env
+    horizon = run.record.data.time_limit or step_limit(env)
+    results = _play(run, run.healthy_policies(), env, episodes, horizon, lambda trial: run.learner_of(trial).gamma)
+    for result in results.values():
+        result.pop("discounted_standard_error", None)
+    return results
+
+
+def _play(
+    subject: Run | Policy,
+    policies: Mapping[int, Policy],
+    env: str,
+    episodes: range,
+    horizon: int,
+    gamma_of: Callable[[int], float],
+) -> dict[int, dict[str, Any]]:
+    """By trial, those fields of `RolloutTrial` that have a value."""
+    from jaxrl_offline.envs.simulation import MAX_OPEN_ENVS, simulate
+
+    def batch_of(trial: int) -> Any:
+        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(policies[trial])]
+        return jax.tree.structure(policies[trial]), shapes, gamma_of(trial), trial // MAX_OPEN_ENVS
+
+    results = {}
+    for (*_, gamma, _), members in itertools.groupby(policies, batch_of):
+        batch = list(members)
+        played = simulate([policies[trial] for trial in batch], env, episodes, gamma, horizon)
+        for row, trial in enumerate(batch):
+            mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
+            result = results[trial] = {"mean_return": mean_return, "mean_discounted_return": float(discounted.mean())}
+            if len(episodes) > 1:
+                result["discounted_standard_error"] = float(discounted.std(ddof=1) / np.sqrt(len(episodes)))
+            if (score := normalized_score(env, horizon, mean_return)) is not None:
+                result["normalized_score"] = score
+            if isinstance(subject, Run) and has_critic(learner := subject.learner_of(trial)) and gamma == learner.gamma:
+                claims = claimed_returns(learner, subject.state(trial), *played.ends_of(row))
+                result["critic_estimate"] = float(np.mean(np.asarray(claims, float)))
+    return results

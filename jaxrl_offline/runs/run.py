@@ -3,20 +3,21 @@
 import logging
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import Learner, learner_from_config
+from jaxrl_offline.learners import Learner, learner_config, learner_from_config
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.sweep import Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Trial:
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
     learner: Learner
+    """In a sweep, that of the first trial."""
     record: RunRecord
     step: int
     progress: Progress
@@ -44,36 +46,48 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.learner.name}, {len(self.trials)} trials, step {self.step}, path {self.path})"
 
-    @property
+    @cached_property
     def trials(self) -> list[Trial]:
-        failures = self.progress.failed_at.tolist()
-        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics[-len(failures) :]}
-        return [
-            Trial(
-                trial, seed, self.record.learner, "failed" if failed_at else latest.get(trial, "ok"), failed_at or None
-            )
-            for trial, (seed, failed_at) in enumerate(zip(self.record.settings.seed_values, failures, strict=True))
-        ]
+        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics[-len(self._recipes) :]}
+        trials = []
+        for trial, (learner, seed) in enumerate(self._recipes):
+            failed_at = int(self.progress.failed_at[trial])
+            status = "failed" if failed_at else latest.get(trial, "ok")
+            trials.append(Trial(trial, seed, learner_config(learner), status, failed_at or None))
+        return trials
+
+    def learner_of(self, trial: int | None = None) -> Learner:
+        """With one trial's settings. `trial` may be left out when the run has only one."""
+        return self._recipes[self._checked(trial)][0]
 
     def state(self, trial: int | None = None) -> Any:
-        """One trial's learner state. `trial` may be left out when the run has only one."""
-        count = self.record.settings.seeds
-        if trial is None and count == 1:
-            trial = 0
-        if trial is None or not 0 <= trial < count:
-            raise InputError(f"{self.path or 'The run'} has {count} trial(s). Name one, from 0 to {count - 1}.")
+        trial = self._checked(trial)
         if failed_at := self.progress.failed_at[trial]:
             raise InputError(
                 f"Trial {trial} (seed {self.trials[trial].seed}) turned non-finite by step {failed_at}, "
                 "so it has no policy. Choose another trial or an earlier step."
             )
-        return jax.tree.map(lambda array: jnp.asarray(array[trial]), self.progress.state)
+        return self._sweep.state_of(self.progress, trial)
 
     def policy(self, trial: int | None = None) -> Policy:
-        return self.learner.policy(self.state(trial))
+        return self.learner_of(trial).policy(self.state(trial))
 
     def healthy_policies(self) -> dict[int, Policy]:
         return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status != "failed"}
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep.of(self.learner, self.record.settings)
+
+    @cached_property
+    def _recipes(self) -> list[tuple[Learner, int]]:
+        return self._sweep.trials
+
+    def _checked(self, trial: int | None) -> int:
+        count = len(self._recipes)
+        if (trial is None and count > 1) or not 0 <= (trial or 0) < count:
+            raise InputError(f"{self.path or 'The run'} has {count} trial(s). Name one, from 0 to {count - 1}.")
+        return trial or 0
 
 
 def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
@@ -118,9 +132,8 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
     step = step or steps[-1]
 
     learner = learner_from_config(record.learner)
-    buffer = record.data.placeholder_buffer()
-    template = jax.eval_shape(
-        jax.vmap(lambda seed: Progress(learner.init(jax.random.key(seed), buffer, None), failed_at=seed)),
-        jax.ShapeDtypeStruct((record.settings.seeds,), jnp.int32),
+    sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
+    template = sweep.template(
+        [jax.eval_shape(group[0].init, jax.random.key(0), buffer, None) for group in sweep.groups]
     )
     return Run(learner, record, step, folder.checkpoints.load(step, template), folder.metrics.read(step), folder.path)

@@ -2,29 +2,32 @@
 
 import logging
 import os
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.loading import Data, as_buffer
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner
 from jaxrl_offline.learners.causal import Causal
 from jaxrl_offline.runs.causal_setup import CausalSetup
-from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.footprint import size_in_bytes, state_shapes
+from jaxrl_offline.runs.listeners import Listener, Listening
 from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.rollouts import rollout
+from jaxrl_offline.runs.rollouts import tracked_metrics
 from jaxrl_offline.runs.run import Run
+from jaxrl_offline.runs.sweep import Sweep, checked_grid
 from jaxrl_offline.settings import parse_settings, validated
 
 logger = logging.getLogger(__name__)
-
-_TRACKED = ("mean_return", "normalized_score", "mean_discounted_return", "critic_estimate")
 
 
 def train(
@@ -33,17 +36,25 @@ def train(
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    callback: Callable[[Row], Any] | None = None,
+    tensorboard: bool = False,
+    profile: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train one trial per seed. If `out` already holds this run, resume or extend it.
+    """Train one trial per seed and swept setting. If `out` already holds this run, resume or extend it.
 
-    `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `env`. Without `out`, nothing is saved.
+    `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `sweep`. Without `out`, nothing is saved.
+    `callback` is given each new row of metrics.
     """
-    learner = checked_learner(learner)
+    learner, run_settings = _with_checked_sweep(checked_learner(learner), parse_settings(RunSettings, settings))
     folder = None if out is None else RunFolder(out)
-    run_settings = with_defaults(parse_settings(RunSettings, settings), learner, folder)
+    run_settings, sweep = with_defaults(run_settings, learner, folder), Sweep.of(learner, run_settings)
+    listening = Listening(callback, tensorboard, profile)
+    listening.check(folder, len(sweep.trials))
     buffer = as_buffer(data)
-    learner.check(buffer)
+    for group in sweep.groups:
+        for each in {each.gamma: each for each in group}.values():
+            each.check(buffer)
     if run_settings.env:
         from jaxrl_offline.envs.spaces import adopt_spaces
 
@@ -52,12 +63,16 @@ def train(
         raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
     if isinstance(learner, Causal):
         learner, buffer = _prepared(learner, buffer, run_settings, folder, progress)
+        sweep = Sweep.of(learner, run_settings)
     elif buffer.offline is not None and buffer.offline.any():
         logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
-    buffer = learner.prepared(buffer)
-    record = RunRecord.of(learner, buffer, run_settings)
-    with folder.writing(record) if folder else nullcontext():
-        return fit_run(learner, buffer, record, folder, progress)
+    buffers = [group[0].prepared(buffer) for group in sweep.groups]
+    shapes = sweep.template([state_shapes(group[0], own) for group, own in zip(sweep.groups, buffers, strict=True)])
+    check_fits_memory(size_in_bytes(shapes), "The trials' states take", "Use fewer trials, smaller networks")
+
+    record = RunRecord.of(learner, buffers[0], run_settings)
+    with folder.writing(record) if folder else nullcontext(), listening.started(folder) as listeners:
+        return fit_run(learner, buffers, record, folder, progress, listeners)
 
 
 def checked_learner(learner: Learner) -> Learner:
@@ -67,21 +82,34 @@ def checked_learner(learner: Learner) -> Learner:
 
 
 def fit_run(
-    learner: Learner, data: ReplayBuffer | Feed, record: RunRecord, folder: RunFolder | None, progress: bool
+    learner: Learner,
+    data: list[ReplayBuffer] | Feed,
+    record: RunRecord,
+    folder: RunFolder | None,
+    progress: bool,
+    listeners: Sequence[Listener] = (),
 ) -> Run:
     """The caller holds the folder."""
-
-    def roll_out(current: Progress) -> dict[int, Row]:
-        if current.failed_at.all():
-            return {}
-        result = rollout(Run(learner, record, 0, current, []), episodes=record.settings.rollout_episodes)
-        return {
-            trial.trial: {name: value for name in _TRACKED if (value := getattr(trial, name)) is not None}
-            for trial in result.trials
-        }
-
-    result = fit(learner, data, record.settings, folder=folder, roll_out=roll_out, show_progress=progress)
+    result = fit(
+        learner,
+        data,
+        record.settings,
+        folder=folder,
+        roll_out=lambda current: tracked_metrics(Run(learner, record, 0, current, [])),
+        listeners=listeners,
+        show_progress=progress,
+    )
     return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)
+
+
+def _with_checked_sweep(learner: Learner, settings: RunSettings) -> tuple[Learner, RunSettings]:
+    if not settings.sweep:
+        return learner, replace(settings, sweep=None)
+    settings = replace(settings, sweep=checked_grid(learner, settings.sweep, settings.seeds))
+    groups = Sweep.of(learner, settings).groups
+    if not settings.steps and len({group[0].default_steps() for group in groups}) > 1:
+        raise InputError("The swept settings have different default budgets, but all trials share one. Pass --steps.")
+    return groups[0][0], settings
 
 
 def _prepared(

@@ -18,8 +18,9 @@ from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.chunk import finish_trials, init_trials, train_chunk
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.loop import fit, stack_trials
+from jaxrl_offline.runs.loop import fit
 from jaxrl_offline.runs.placement import Placement
+from jaxrl_offline.runs.sweep import Sweep
 from tests.logs import TINY, assert_identical, random_log, symbolic_log
 
 TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)
@@ -60,7 +61,11 @@ def placed(case):
     """Three trials as an accelerator would hold them."""
     learner, log, inputs = set_up(case, 3)
     placement = replace(Placement.for_trials(3), vectorized=True)
-    return placement, placement.split(stack_trials(learner, [0, 1, 2], inputs)), placement.share(log.for_learners())
+    return (
+        placement,
+        placement.split(Sweep([[learner]], [0, 1, 2]).stacked(0, inputs)),
+        placement.share(log.for_learners()),
+    )
 
 
 @every_learner

@@ -1,0 +1,65 @@
+"""What `evaluate` and `improve` left in a folder."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, Overlap
+from jaxrl_offline.ope.stored import StoredImprovement
+from jaxrl_offline.report.evaluation import conclusion, overlap_lines, reasons
+from jaxrl_offline.report.page.charts import Point, intervals
+from jaxrl_offline.report.page.elements import element, folded, notes, table
+from jaxrl_offline.report.page.run_section import ranking_table
+from jaxrl_offline.report.tables import cell, objective_text
+
+
+def evaluation_section(result: Evaluation) -> Iterator[Element]:
+    logged = "unknown" if result.logged_value is None else cell(result.logged_value)
+    yield element("p", f"Mean {result.signal} estimated from a log, {objective_text(result)}. Logged: {logged}.")
+    if len(result.trials) == 1:
+        (trial,) = result.trials
+        shown = {name + " (go by this)" * (name == trial.primary): each for name, each in trial.estimates.items()}
+    else:
+        shown = {
+            f"trial {trial.trial}: {name}": trial.estimates[name] for trial in result.trials if (name := _best(trial))
+        }
+    yield from _chart(shown, result.logged_value)
+    if len(result.trials) > 1:
+        yield from notes("Each interval holds for its own trial. The best of several is flattered by the choice.")
+    if result.ranking:
+        yield from ranking_table(result.ranking)
+
+    yield element("h3", "Conclusions and overlap")
+    rows = [[trial.trial, conclusion(trial, result), _overlap(trial.overlap)] for trial in result.trials]
+    yield table(["trial", "conclusion", "overlap"], rows)
+    yield from notes(result.assumption)
+    estimates = [
+        [trial.trial, name, each.value, each.low, each.high]
+        for trial in result.trials
+        for name, each in trial.estimates.items()
+    ]
+    every = table(["trial", "estimator", "value", "low", "high"], estimates)
+    yield folded("Every estimate, and why any is missing", every, *notes(*reasons(result.trials)))
+
+
+def improvement_section(result: StoredImprovement) -> Iterator[Element]:
+    yield element("p", element("strong", f"Verdict: {result.verdict}."), f" {result.reason}", class_="verdict")
+    yield element("p", f"{result.chosen}, on {result.episodes['test']:,} untouched episodes, {objective_text(result)}.")
+    tested = {"logging policy": result.baseline, "candidate": result.candidate}
+    yield from _chart(tested, result.baseline.value)
+    rows = [[name, each.value, each.low, each.high] for name, each in (tested | {"gain": result.gain}).items()]
+    yield table(["", "value", "low", "high"], rows)
+    yield from notes(*overlap_lines(result.overlap))
+
+
+def _best(trial: EvaluatedTrial) -> str | None:
+    return trial.primary or next((name for name, each in trial.estimates.items() if each.value is not None), None)
+
+
+def _overlap(overlap: Overlap) -> str | None:
+    return " ".join(overlap_lines(overlap)).removeprefix("Overlap: ") or None
+
+
+def _chart(estimates: dict[str, Estimate], logged: float | None) -> list[Element]:
+    rows = [(name, Point.of(each.value, each)) for name, each in estimates.items() if each.value is not None]
+    title = "Estimates with 95% intervals. A hollow dot has none, and may be far off."
+    return [intervals(title, rows, logged)] if rows else notes("The log supports no estimate.")

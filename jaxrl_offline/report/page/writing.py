@@ -1,0 +1,98 @@
+"""`write_report`: one HTML file that needs no network and runs no script."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
+from jaxrl_offline.report.page.comparison import comparison_section
+from jaxrl_offline.report.page.elements import element, notes
+from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section
+from jaxrl_offline.report.page.run_section import config_section, run_section
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.rollouts import Rollout, rollout
+from jaxrl_offline.runs.run import Run, restore
+from jaxrl_offline.settings import Count, validated
+
+_OPENING = "<!DOCTYPE html>\n<!-- A report by jaxrl-offline -->\n"
+_NO_SCRIPTS_OR_REQUESTS = "default-src 'none'; style-src 'unsafe-inline'"
+_FRESH_EPISODES = 1_000_000
+"""The first episode's seed. Those that training tracks and `rollout` plays start at 0."""
+
+
+@dataclass(frozen=True)
+class _Options:
+    episodes: Count | None
+
+
+def write_report(
+    folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    episodes: int = 20,
+    step: int | None = None,
+) -> None:
+    """Report on folders of runs and evaluations. Each trial of a run that has an `env` plays `episodes` episodes."""
+    validated(_Options(episodes or None))
+    path = _checked_destination(Path(out).expanduser())
+    named = [folders] if isinstance(folders, str | os.PathLike) else folders
+    unique = {folder.path.resolve(): folder for folder in map(RunFolder, named)}
+    records = {folder: folder.read_record() for folder in unique.values()}
+    if not records:
+        raise InputError("Name the folder of a run or an evaluation.")
+
+    sections, played = [], []
+    for folder, record in records.items():
+        content: list[Element] = []
+        if record.target is not None:
+            content += evaluation_section(stored_evaluation(folder))
+        else:
+            run = restore(folder.path, step)
+            result = _play(run, episodes)
+            played += [] if isinstance(result, str) else [(run, result)]
+            content += [*_verdict(folder), *run_section(run, result)]
+        sections.append(element("section", element("h2", str(folder.path)), *content, *config_section(record)))
+    if played:
+        sections.insert(0, element("section", element("h2", "Simulated returns"), *comparison_section(played)))
+
+    with appearing_whole(path) as draft:
+        draft.write_text(_OPENING + tostring(_page(sections), "unicode", method="html"), "utf-8", "xmlcharrefreplace")
+
+
+def _checked_destination(path: Path) -> Path:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: a report's name must end in .html.")
+    if path.exists() and not (path.is_file() and path.read_text("utf-8", "replace").startswith(_OPENING)):
+        raise InputError(f"{path} exists and is not a report, so it is kept. Choose another --out.")
+    return path
+
+
+def _play(run: Run, episodes: int) -> Rollout | str:
+    if not (run.record.settings.env and episodes):
+        return "none were simulated. For estimates from a log, add the folder that evaluate --out writes."
+    try:
+        return rollout(run, episodes=episodes, gamma=1, seed=_FRESH_EPISODES)
+    except InputError as error:  # A report is often made where the simulator is not installed.
+        return str(error)
+
+
+def _verdict(folder: RunFolder) -> Iterator[Element]:
+    if improvement := stored_improvement(folder):
+        yield from improvement_section(improvement)
+        yield from notes("The verdict is on the policy as improve left it, and not on any further training.")
+
+
+def _page(sections: list[Element]) -> Element:
+    head = element(
+        "head",
+        element("meta", charset="utf-8"),
+        element("meta", http_equiv="Content-Security-Policy", content=_NO_SCRIPTS_OR_REQUESTS),
+        element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        element("title", "jaxrl-offline report"),
+        element("style", Path(__file__).with_name("style.css").read_text("utf-8")),
+    )
+    return element("html", head, element("body", element("h1", "jaxrl-offline report"), *sections), lang="en")

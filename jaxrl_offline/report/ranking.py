@@ -1,0 +1,47 @@
+"""A sweep's ranking as rows and as text."""
+
+from typing import Any
+
+from jaxrl_offline.report.tables import table
+from jaxrl_offline.runs.ranking import RankedSetting, Ranking
+
+
+def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[Any]]]:
+    header = ["rank", *ranking.settings[0].setting, "trials", "mean", "low", "high", "note"]
+    rows = [
+        [
+            each.rank,
+            *map(str, each.setting.values()),
+            _span(each.trials),
+            each.value.mean,
+            each.value.low,
+            each.value.high,
+        ]
+        for each in ranking.settings
+    ]
+    return header, [[*row, _note(each)] for row, each in zip(rows, ranking.settings, strict=True)]
+
+
+def ranking_notes(ranking: Ranking) -> list[str]:
+    notes = [f"Settings by mean {ranking.by}. Intervals are 95% over seeds, and cover training randomness only."]
+    if any(each.inflated for each in ranking.settings):
+        notes.append("The winner's mean is inflated by selection. Measure it again, with new seeds and episodes.")
+    if any(each.rank is None for each in ranking.settings):
+        notes.append("A setting is not ranked if one of its seeds has no value to go by.")
+    return notes
+
+
+def ranking_lines(ranking: Ranking | None) -> list[str]:
+    if ranking is None:
+        return []
+    title, *notes = ranking_notes(ranking)
+    return [title, table(*ranking_rows(ranking)), *notes]
+
+
+def _span(trials: list[int]) -> str:
+    return str(trials[0]) if len(trials) == 1 else f"{trials[0]}-{trials[-1]}"
+
+
+def _note(setting: RankedSetting) -> str:
+    counts = {"diverged": len(setting.diverged), "left out": len(setting.value.left_out)}
+    return ", ".join(["inflated"] * setting.inflated + [f"{count} {what}" for what, count in counts.items() if count])

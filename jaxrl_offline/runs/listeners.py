@@ -1,0 +1,87 @@
+"""What else can follow a run's metrics, chunk by chunk: TensorBoard, the profiler and a user's function."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.hosts import is_first_host
+from jaxrl_offline.runs.metrics import Row, measures_in
+
+logger = logging.getLogger(__name__)
+
+Listener: TypeAlias = Callable[[list[Row]], Any]
+MAX_TENSORBOARD_TRIALS = 256
+PROFILED_CHUNKS = 2
+
+
+@dataclass(frozen=True)
+class Listening:
+    callback: Callable[[Row], Any] | None = None
+    tensorboard: bool = False
+    profile: bool = False
+
+    def check(self, folder: RunFolder | None, trials: int) -> None:
+        if self.callback is not None and not callable(self.callback):
+            raise InputError("The callback must be a function, which is given each row of metrics.")
+        if (self.tensorboard or self.profile) and not folder:
+            raise InputError("TensorBoard's files and a profile go into the run's folder, so they need `out`.")
+        if self.tensorboard and not find_spec("tensorboardX"):
+            raise InputError("--tensorboard needs an extra: pip install 'jaxrl-offline[tensorboard]'.")
+        if self.tensorboard and trials > MAX_TENSORBOARD_TRIALS:
+            raise InputError(f"--tensorboard keeps a file open for each trial; the limit is {MAX_TENSORBOARD_TRIALS}.")
+
+    @contextmanager
+    def started(self, folder: RunFolder | None) -> Iterator[list[Listener]]:
+        with ExitStack() as stack:
+            listeners: list[Listener] = []
+            if folder and self.profile:
+                listeners.append(stack.enter_context(_profiler(folder.path / "profile")))
+            if folder and self.tensorboard and is_first_host():
+                listeners.append(stack.enter_context(_tensorboard(folder.path / "tensorboard", folder.latest_step())))
+            if (callback := self.callback) and is_first_host():
+                listeners.append(lambda rows: [callback(dict(row)) for row in rows])
+            yield listeners
+
+
+@contextmanager
+def _profiler(path: Path) -> Iterator[Listener]:
+    """The first chunk shows compiling, and the second the steady state. More would only make the trace huge."""
+    options, chunks = jax.profiler.ProfileOptions(), 0
+    options.python_tracer_level = 0
+    with ExitStack() as tracing:
+        tracing.callback(logger.info, "Wrote a trace to %s.", path)
+        tracing.enter_context(jax.profiler.trace(path, profiler_options=options))
+
+        def count(rows: list[Row]) -> None:
+            nonlocal chunks
+            if (chunks := chunks + 1) == PROFILED_CHUNKS:
+                tracing.close()
+
+        yield count
+
+
+@contextmanager
+def _tensorboard(path: Path, resumed_at: int) -> Iterator[Listener]:
+    from tensorboardX import SummaryWriter
+
+    writers: dict[int, SummaryWriter] = {}
+    with ExitStack() as stack:
+
+        def write(rows: list[Row]) -> None:
+            for row in rows:
+                if (trial := row["trial"]) not in writers:
+                    # Purging hides what a killed run wrote after its last checkpoint.
+                    writer = SummaryWriter(str(path / f"trial-{trial}"), purge_step=resumed_at + 1, flush_secs=10)
+                    writers[trial] = stack.enter_context(writer)
+                for name, value in measures_in(row).items():
+                    writers[trial].add_scalar(name, value, row["step"])
+
+        yield write

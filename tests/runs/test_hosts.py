@@ -1,0 +1,116 @@
+"""Real processes that meet over loopback, and several devices in one."""
+
+import os
+import signal
+import socket
+import time
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl_offline as jo
+from jaxrl_offline.cli.jax_setup import SILENT_HOST_SECONDS
+from tests.commands import TINY_FQI, command, start
+from tests.logs import TINY, random_arrays, random_log
+
+SWEEP = ["--seeds", 3, "--sweep", "learner.gamma=[0.5,0.9]", "--set", "log_every=20", "--set", "checkpoint_every=100"]
+
+
+def train_line(folder, steps):
+    np.savez(folder / "log.npz", **random_arrays())
+    return ["train", *TINY_FQI, *SWEEP, "--data", folder / "log.npz", "--steps", steps, "--out", folder / "run"]
+
+
+def with_devices(count):
+    return {"env": os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}}
+
+
+@contextmanager
+def two_hosts(line, second_also=()):
+    """With two devices each, which the six trials do not fill evenly."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        meeting = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--hosts", 2]
+    hosts = [start(*line, *meeting, "--host-index", 0), start(*line, *meeting, "--host-index", 1, *second_also)]
+    try:
+        yield hosts
+    finally:
+        for host in hosts:
+            host.kill()
+            host.communicate()
+
+
+def latest_step(folder):
+    return max((int(path.name) for path in folder.glob("run/checkpoints/*") if path.name.isdecimal()), default=0)
+
+
+def wait_for_a_checkpoint(folder, hosts, after):
+    deadline = time.monotonic() + 180
+    while latest_step(folder) <= after:
+        assert time.monotonic() < deadline
+        assert [host.communicate()[1] for host in hosts if host.poll() is not None] == []
+        time.sleep(0.02)
+
+
+def assert_matches_one_device(run):
+    for trial in (0, 5):
+        solo = jo.train(
+            TINY["fqi"].replace(gamma=run.learner_of(trial).gamma),
+            random_log(),
+            first_seed=trial % 3,
+            steps=run.step,
+            log_every=20,
+        )
+        jax.tree.map(
+            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), run.state(trial), solo.state()
+        )
+
+
+def test_four_devices_share_six_trials_as_one_would(tmp_path):
+    process = start(*train_line(tmp_path, 40), **with_devices(4))
+    assert "on 3 x cpu" in process.communicate(timeout=180)[1]
+    assert_matches_one_device(jo.restore(tmp_path / "run"))
+
+
+def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_path):
+    endless = train_line(tmp_path, 10**7)
+    with two_hosts(endless) as (first, second):
+        wait_for_a_checkpoint(tmp_path, (first, second), after=0)
+        second.kill()
+        first.communicate(timeout=4 * SILENT_HOST_SECONDS)
+        assert first.returncode != 0
+
+    with two_hosts(endless) as (first, second):
+        wait_for_a_checkpoint(tmp_path, (first, second), after=latest_step(tmp_path))
+        second.send_signal(signal.SIGTERM)
+        assert "Stopped with a checkpoint" in first.communicate(timeout=120)[1]
+        assert (first.returncode, second.wait(timeout=120)) == (1, 1)
+
+    steps = latest_step(tmp_path) + 30
+    with two_hosts(train_line(tmp_path, steps)) as hosts:
+        (table, log), (silence, _) = (host.communicate(timeout=180) for host in hosts)
+        assert [host.returncode for host in hosts] == [0, 0], log
+    assert "on 4 x cpu of 2 hosts" in log
+    assert ("fqi at step" in table, "fqi at step" in silence) == (True, False)
+
+    run = jo.restore(tmp_path / "run")
+    rows = [(row["step"], row["trial"]) for row in run.metrics]
+    assert rows == [(step, trial) for step in (*range(20, steps, 20), steps) for trial in range(6)]
+    assert_matches_one_device(run)
+
+
+def test_hosts_with_different_settings_are_refused(tmp_path):
+    with two_hosts(train_line(tmp_path, 40), second_also=["--first-seed", 1]) as hosts:
+        for host in hosts:
+            assert "The hosts differ" in host.communicate(timeout=180)[1]
+    assert not (tmp_path / "run" / "run.json").exists()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--hosts 2", "--coordinator here:1 --hosts 2 --host-index 2", "--coordinator here --hosts 2 --host-index 0"],
+)
+def test_half_an_address_is_refused(flags, tmp_path):
+    result = command(*train_line(tmp_path, 1), *flags.split())
+    assert (result.returncode, "--coordinator" in result.stderr) == (2, True)
