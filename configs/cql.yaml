@@ -2,5 +2,6 @@
 learner:
   name: cql
   hidden: [64, 64]
+  learning_rate: 0.001
 seeds: 8
 steps: 20000

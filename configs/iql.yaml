@@ -2,5 +2,6 @@
 learner:
   name: iql
   hidden: [64, 64]
+  learning_rate: 0.001
+  actor_decay_steps: 50000
 seeds: 8
-steps: 50000

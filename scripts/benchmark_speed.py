@@ -64,7 +64,8 @@ def main() -> None:
         data = jo.load_dataset(hopper_sized_arrays(ROWS, kind))
         chunk = min(learner.chunk_steps, 25) if name in SLOW else learner.chunk_steps
         cold, warm = (timed_training(learner, data, seeds, chunk, chunk) for _ in range(2))
-        steps = chunk * max(1, round(options.seconds / warm))
+        chunk_seconds = max(timed_training(learner, data, seeds, 2 * chunk, chunk) - warm, warm / 4)
+        steps = chunk * max(1, round(options.seconds / chunk_seconds))
         ours, threads, processes = [], [], []
         for _ in range(options.repeats):
             ours.append(seeds * steps / timed_training(learner, data, seeds, steps, chunk))

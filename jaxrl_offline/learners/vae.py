@@ -1,5 +1,6 @@
 """BCQ's generative model of the logged actions: a VAE conditioned on the observation."""
 
+import math
 from typing import Self
 
 import jax
@@ -49,5 +50,15 @@ def generate_actions(
 ) -> Float[Array, "*batch action"]:
     """Actions like the logged ones. Latents are clipped, not truncated: most land on the clip itself."""
     latent_size = LATENTS_PER_ACTION * decoder.module.widths[-1]
-    latents = jax.random.normal(key, (*observations.shape[:-1], latent_size))
+    latents = normal_draws(key, (*observations.shape[:-1], latent_size))
     return jnp.tanh(decoder(observations, jnp.clip(latents, -LATENT_CLIP, LATENT_CLIP)))
+
+
+def normal_draws(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """`jax.random.normal`, in a kernel of its own. Fused into the decoder's input, a CPU draws one number at a time."""
+
+    def draw() -> Array:
+        return jax.random.normal(key, (math.prod(shape),))
+
+    # XLA fuses across an optimisation barrier, but not out of a branch.
+    return jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw).reshape(shape)

@@ -1,4 +1,4 @@
-"""The compiled core: a chunk of steps, scanned, mapped over trials and sharded over devices."""
+"""The compiled core: a chunk of steps, looped, mapped over trials and sharded over devices."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +15,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.growing import GrowingBuffer
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.runs.inlined_keys import inlined
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
 
@@ -50,8 +51,10 @@ def train_chunk(
     placement: Placement,
     length: int,
 ) -> tuple[Progress, Metrics]:
-    """Take steps `start` up to `stop`, at most `length` of them, in every healthy trial."""
-    return _over_trials(partial(_train_trial, length=length), placement, (progress, trials), buffer, start, stop)
+    """Take steps `start` up to `stop`, at most `length` of them, in every trial."""
+    return _over_trials(
+        partial(_train_trial, length=length, placement=placement), placement, (progress, trials), buffer, start, stop
+    )
 
 
 @partial(jax.jit, static_argnames="placement", donate_argnames="progress")
@@ -93,23 +96,37 @@ def _init_trial(trial: Trials, buffer: ReplayBuffer) -> Progress:
 
 
 def _train_trial(
-    progress: Progress, trial: Trials, buffer: ReplayBuffer, start: Array, stop: Array, length: int
+    progress: Progress,
+    trial: Trials,
+    buffer: ReplayBuffer,
+    start: Array,
+    stop: Array,
+    length: int,
+    placement: Placement,
 ) -> tuple[Progress, Metrics]:
     _, train_key = _init_and_train_keys(trial.seed)
-    healthy = progress.failed_at == 0
-
-    def take_step(state: Any, key_and_wanted: tuple[PRNGKeyArray, Array]) -> tuple[Any, Metrics]:
-        key, wanted = key_and_wanted
-        new_state, metrics = trial.learner.step(key, state, buffer, trial.inputs)
-        # Masking keeps the trip count fixed, so a short chunk neither recompiles nor makes a GPU consult the host.
-        return optax.tree.where(wanted & healthy, new_state, state), metrics
-
     # A step's key depends on its number alone, never on where chunks begin.
     steps = start + jnp.arange(length, dtype=jnp.int32)
     keys = jax.vmap(partial(jax.random.fold_in, train_key))(steps)
-    state, history = jax.lax.scan(take_step, progress.state, (keys, steps < stop))
+    keys = keys if placement.accelerator else inlined(keys)
+
+    @jax.jit
+    def step(key: PRNGKeyArray, state: Any) -> tuple[Any, Metrics]:
+        return trial.learner.step(key, state, buffer, trial.inputs)
+
+    def take_step(index: Array, carried: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, history = carried
+        new_state, metrics = step(keys[index], state)
+        if placement.accelerator:
+            new_state = optax.tree.where(steps[index] < stop, new_state, state)
+        return new_state, {name: values.at[index].set(metrics[name]) for name, values in history.items()}
+
+    # An accelerator masks the rest of a short chunk, because a varying trip count makes it consult the host.
+    trips = length if placement.accelerator else stop - start
+    blank = {name: jnp.zeros(length) for name in step.eval_shape(keys[0], progress.state)[1]}
+    state, history = jax.lax.fori_loop(0, trips, take_step, (progress.state, blank))
 
     metrics = {name: values.mean(where=steps < stop) for name, values in history.items()}
     metrics |= trial.learner.measure(state, buffer, trial.inputs)
     finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((state, metrics))]).all()
-    return Progress(state, jnp.where(healthy & ~finite, stop, progress.failed_at)), metrics
+    return Progress(state, jnp.where((progress.failed_at == 0) & ~finite, stop, progress.failed_at)), metrics

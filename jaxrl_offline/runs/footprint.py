@@ -11,6 +11,8 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners import Learner
 
 _USABLE_MEMORY = 0.8
+_TINY_STEP = 8e6
+"""The batch size times the bytes of a state. DQN at 64x64 reaches it with a batch of 100."""
 
 
 def state_shapes(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) -> Any:
@@ -25,6 +27,11 @@ def step_operations(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) 
     """Those in a loop or a branch count once."""
     state = state_shapes(learner, buffer, inputs)
     return _operations(jax.make_jaxpr(learner.step)(jax.random.key(0), state, buffer.for_learners(), inputs).jaxpr)
+
+
+def has_tiny_steps(learner: Learner, buffer: ReplayBuffer, stacked_inputs: Any) -> bool:
+    batch_size, inputs = getattr(learner, "batch_size", None), jax.tree.map(lambda array: array[0], stacked_inputs)
+    return batch_size is not None and batch_size * size_in_bytes(state_shapes(learner, buffer, inputs)) < _TINY_STEP
 
 
 def device_memory() -> int | None:

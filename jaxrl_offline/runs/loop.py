@@ -15,7 +15,7 @@ from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.divergence import DivergenceWatch
 from jaxrl_offline.runs.feed import Feed, FixedFeed
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.footprint import trials_that_fit
+from jaxrl_offline.runs.footprint import has_tiny_steps, trials_that_fit
 from jaxrl_offline.runs.hosts import from_every_host, is_first_host
 from jaxrl_offline.runs.listeners import Listener
 from jaxrl_offline.runs.metrics import Row
@@ -131,7 +131,7 @@ def _stacks(
         gammas = [learner.gamma for learner in group for _ in sweep.seeds]
         most = at_once or trials_that_fit(group[0], log, inputs, shares=len(sweep.groups)) or len(gammas)
         waves = math.ceil(len(gammas) / min(from_every_host(most)))
-        placement = Placement.for_trials(math.ceil(len(gammas) / waves))
+        placement = Placement.for_trials(math.ceil(len(gammas) / waves), has_tiny_steps(group[0], log, inputs))
         stacks.append(Stack(sweep.stacked(index, inputs), FixedFeed(log, placement, gammas, placed)))
     return stacks
 

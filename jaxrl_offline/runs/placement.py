@@ -24,16 +24,20 @@ DEVICE_FILES = Path("/dev")
 class Placement:
     mesh: Mesh
     trials: int
+    accelerator: bool
     vectorized: bool
-    """Whether a device's trials advance together under vmap. A CPU core is faster with one trial in cache at a time."""
+    """Whether a device's trials advance together under vmap, or in turn."""
 
     @classmethod
-    def for_trials(cls, trials: int) -> Self:
+    def for_trials(cls, trials: int, tiny_steps: bool = False) -> Self:
         """Use the fewest devices that keep the busiest one's share as small as it can be, but leave out no host."""
         devices = jax.devices()
         if jax.process_count() == 1:
             devices = devices[: math.ceil(trials / math.ceil(trials / len(devices)))]
-        return cls(Mesh(np.array(devices), (TRIAL_AXIS,)), trials, vectorized=devices[0].platform != "cpu")
+        accelerator = devices[0].platform != "cpu"
+        # A CPU core is faster with one trial in its cache, unless starting each kernel costs more than running it.
+        vectorized = accelerator or (tiny_steps and trials >= 4 * len(devices))
+        return cls(Mesh(np.array(devices), (TRIAL_AXIS,)), trials, accelerator, vectorized)
 
     def describe(self) -> str:
         hosts = f" of {jax.process_count()} hosts" if jax.process_count() > 1 else ""

@@ -60,7 +60,7 @@ def fitted(case, steps, folder=None, seeds=3, first_seed=0, log_every=4):
 def placed(case):
     """Three trials as an accelerator would hold them."""
     learner, log, inputs = set_up(case, 3)
-    placement = replace(Placement.for_trials(3), vectorized=True)
+    placement = replace(Placement.for_trials(3), accelerator=True, vectorized=True)
     return (
         placement,
         placement.split(Sweep([[learner]], [0, 1, 2]).stacked(0, inputs)),

@@ -13,7 +13,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.cli.jax_setup import SILENT_HOST_SECONDS
 from tests.commands import TINY_FQI, command, start
-from tests.logs import TINY, random_arrays, random_log
+from tests.logs import random_arrays, random_log
 
 SWEEP = ["--seeds", 3, "--sweep", "learner.gamma=[0.5,0.9]", "--set", "log_every=20", "--set", "checkpoint_every=100"]
 
@@ -54,22 +54,22 @@ def wait_for_a_checkpoint(folder, hosts, after):
 
 
 def assert_matches_one_device(run):
-    for trial in (0, 5):
+    for trial in (run.trials[0], run.trials[-1]):
         solo = jo.train(
-            TINY["fqi"].replace(gamma=run.learner_of(trial).gamma),
+            run.learner_of(trial.trial),
             random_log(),
-            first_seed=trial % 3,
+            first_seed=trial.seed,
             steps=run.step,
             log_every=20,
         )
         jax.tree.map(
-            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), run.state(trial), solo.state()
+            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), run.state(trial.trial), solo.state()
         )
 
 
-def test_four_devices_share_six_trials_as_one_would(tmp_path):
-    process = start(*train_line(tmp_path, 40), **with_devices(4))
-    assert "on 3 x cpu" in process.communicate(timeout=180)[1]
+def test_four_devices_share_fourteen_trials_as_one_would(tmp_path):
+    process = start(*train_line(tmp_path, 40), "--seeds", 7, **with_devices(4))
+    assert "on 4 x cpu" in process.communicate(timeout=180)[1]
     assert_matches_one_device(jo.restore(tmp_path / "run"))
 
 
