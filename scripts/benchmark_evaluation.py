@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import jax
 import numpy as np
 from benchmark_speed import PAPER_BCQ
-from d3rlpy_baseline import ROWS, Workers, installed_python
+from d3rlpy_baseline import ROWS, Workers, installed_python, torch_device
 from measuring import seconds_and_gigabytes
 from synthetic_log import hopper_sized_arrays
 
@@ -53,7 +53,7 @@ def time_fqe(python: Path, cores: int) -> None:
 
     job = {"fqe": {"hidden": fqe.hidden, "batch_size": fqe.batch_size}}
     job["target_candidates"] = learner.acting_candidates  # d3rlpy has one setting for both.
-    d3rlpy = Workers(python, cores)
+    d3rlpy = Workers(python, 1, cores, torch_device(jax.default_backend()))
     rates = [d3rlpy.rate(learner, "continuous", 1, 20, **job) for _ in range(3)]
     theirs = FQE_UPDATES / max(rates)
     print(

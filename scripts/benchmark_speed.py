@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import jax
-from d3rlpy_baseline import ROWS, Workers, installed_python
+from d3rlpy_baseline import ROWS, Workers, installed_python, torch_device
 from synthetic_log import hopper_sized_arrays
 
 import jaxrl_offline as jo
@@ -51,8 +51,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     cores, seeds = options.cores, options.seeds
-    d3rlpy = Workers(installed_python(options.d3rlpy_venv), cores)
     jax.config.update("jax_num_cpu_devices", cores)
+    d3rlpy = Workers(installed_python(options.d3rlpy_venv), cores, cores, torch_device(jax.default_backend()))
     logging.getLogger("jaxrl_offline").setLevel(logging.ERROR)
 
     print(f"jax {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}, {seeds} seeds")

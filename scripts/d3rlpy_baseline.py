@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_config
 
 VERSION = "2.8.1"
 ROWS = 100_000
+
+
+def torch_device(jax_platform: str) -> str:
+    return "cuda:0" if jax_platform == "gpu" else "cpu:0"
 
 
 def installed_python(venv: Path) -> Path:
@@ -24,12 +26,13 @@ def installed_python(venv: Path) -> Path:
 
 
 class Workers:
-    """One process for each core. They sleep between jobs, and end with this one."""
+    """Processes that sleep between jobs, and end with this one."""
 
-    def __init__(self, python: Path, cores: int) -> None:
+    def __init__(self, python: Path, processes: int, cores: int, device: str) -> None:
+        self._cores, self._device = cores, device
         line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py"), VERSION]
         self._workers = [
-            subprocess.Popen(line, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(cores)
+            subprocess.Popen(line, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(processes)
         ]
         self._answers(self._workers)
 
@@ -37,8 +40,7 @@ class Workers:
         """Updates a second of all the processes, which share the cores equally."""
         workers = self._workers[:processes]
         job = learner_config(learner) | {"kind": kind, "rows": ROWS, "seconds": seconds} | more
-        job |= {"threads": len(self._workers) // processes}
-        job |= {"device": "cuda:0" if jax.default_backend() == "gpu" else "cpu:0"}
+        job |= {"threads": self._cores // processes, "device": self._device}
         for message in (json.dumps(job), "go"):  # So that all are ready before any starts.
             for worker in workers:
                 print(message, file=worker.stdin, flush=True)

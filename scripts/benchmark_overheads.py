@@ -1,0 +1,72 @@
+"""What a run costs besides its updates: starting, with and without compiled programs kept, and logging and saving."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import jax
+import numpy as np
+from d3rlpy_baseline import ROWS
+from synthetic_log import hopper_sized_arrays
+
+import jaxrl_offline as jo
+from jaxrl_offline.runs.checkpoints import Checkpoints
+from jaxrl_offline.runs.feed import Feed
+
+CONFIG = Path(__file__).parents[1] / "configs" / "bcq.yaml"
+
+
+def seconds_to_first_update(log: Path, out: Path, cache: Path) -> float:
+    line = [sys.executable, "-m", "jaxrl_offline", "train", CONFIG, "--data", log, "--set", "log_every=1", "--out", out]
+    environment, start = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, time.perf_counter()
+    with subprocess.Popen(line, env=environment, stderr=subprocess.DEVNULL) as process:
+        while not (out / "metrics.jsonl").exists():
+            if process.poll() is not None:
+                sys.exit(f"Failed: {' '.join(map(str, line))}")
+            time.sleep(0.02)
+        process.kill()
+    return time.perf_counter() - start
+
+
+def share_outside_updates(log: Path, out: Path) -> tuple[float, float]:
+    """With the run's length. Checkpoints are made to block, so that none of their cost hides in the background."""
+    advance, save, spans = Feed.advance, Checkpoints.save, []
+
+    def timed(*arguments: Any) -> Any:
+        start, result = time.perf_counter(), jax.block_until_ready(advance(*arguments))
+        spans.append((start, time.perf_counter()))
+        return result
+
+    def blocking(checkpoints: Checkpoints, step: int, arrays: Any, keep: int) -> None:
+        save(checkpoints, step, arrays, keep)
+        checkpoints.finish(keep)
+
+    with patch.object(Feed, "advance", timed), patch.object(Checkpoints, "save", blocking):
+        jo.train(jo.BCQ(hidden=(64, 64)), log, seeds=8, steps=20_000, out=out, progress=False)
+    seconds = time.perf_counter() - spans[0][1]  # The first chunk compiles.
+    return 1 - sum(end - start for start, end in spans[1:]) / seconds, seconds
+
+
+def main() -> None:
+    jax.config.update("jax_num_cpu_devices", os.cpu_count())
+    with TemporaryDirectory() as name:
+        folder, log = Path(name), Path(name, "log.npz")
+        np.savez(log, **hopper_sized_arrays(ROWS))
+        pairs = [
+            [seconds_to_first_update(log, folder / f"run-{at}-{turn}", folder / f"cache-{at}") for turn in range(2)]
+            for at in range(3)
+        ]
+        first, repeated = map(statistics.median, zip(*pairs, strict=True))
+        print(f"To the first update: {first:.1f} s, and {repeated:.1f} s when repeated ({repeated / first:.0%}).")
+        share, seconds = share_outside_updates(log, folder / "run")
+        print(f"Logging and checkpoints: {share:.1%} of a {seconds:.0f} s run.")
+
+
+if __name__ == "__main__":
+    main()
