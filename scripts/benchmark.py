@@ -33,7 +33,7 @@ class Enough(Exception):
 
 
 def matrix_product() -> tuple[str, str, float]:
-    """The platform, the devices, and the FLOP/s of a large product on all of them at once, at JAX's default precision."""
+    """The platform, the devices, and the FLOP/s of a large product on all of them at once."""
     width, devices, best = 2048 if jax.default_backend() == "cpu" else 8192, jax.local_devices(), 0.0
     matrices, square = [jax.numpy.ones((width, width), device=each) for each in devices], jax.jit(lambda a: a @ a)
     for _ in range(10):

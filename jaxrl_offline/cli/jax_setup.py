@@ -7,7 +7,7 @@ from platformdirs import user_cache_dir
 
 from jaxrl_offline.errors import InputError
 
-CACHE_BYTES = 10**9
+CACHE_BYTES = 250 * 10**6
 SILENT_HOST_SECONDS = 30
 
 
@@ -22,7 +22,7 @@ def keep_compiled_programs() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = user_cache_dir("jaxrl-offline")
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host_index: int | None) -> None:

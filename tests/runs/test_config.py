@@ -1,17 +1,26 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 import jaxrl_offline as jo
+from jaxrl_offline.learners import learner_from_config
 from jaxrl_offline.runs.config import parse_overrides, read_config, resolve_config
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+D4RL = sorted(CONFIGS[0].with_name("d4rl").iterdir())
 CLEAN = "# réglages\nlearner:\n  name: bcq\n  learning_rate: 3e-4\n  hidden: [64, 64]\ndata: log.h5\nsteps: 15_000\n"
 
 
 def test_every_learner_has_a_valid_shipped_config():
-    names = {resolve_config(read_config(path) | {"data": "log.h5"}).learner.name for path in CONFIGS}
+    names = {resolve_config(read_config(path) | {"data": "log.h5"}).learner.name for path in [*CONFIGS, *D4RL]}
     assert names == set(jo.LEARNERS)
+
+
+def test_the_experiments_name_valid_learners():
+    for path in CONFIGS[0].with_name("experiments").iterdir():
+        for name, settings in yaml.safe_load(path.read_text())["learners"].items():
+            assert learner_from_config({"name": name} | settings.get("learner", settings)).name == name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

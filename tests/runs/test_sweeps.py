@@ -156,3 +156,11 @@ def test_a_bad_sweep_writes_nothing(flags, cause, tmp_path):
     )
     assert (result.returncode, (tmp_path / "run").exists()) == (2, False)
     assert cause in result.stderr
+
+
+def test_many_tiny_trials_advance_together_on_a_cpu_and_still_match_a_solo_run():
+    assert footprint.has_tiny_steps(jo.DQN(hidden=(64, 64), batch_size=32), random_log(), None)
+    assert not footprint.has_tiny_steps(jo.DQN(), random_log(), None)
+    together = jo.train(TINY["td3_bc"], random_log("continuous"), seeds=8, steps=7, log_every=4)
+    alone = jo.train(TINY["td3_bc"], random_log("continuous"), first_seed=6, steps=7, log_every=4)
+    assert_close(together.state(6), alone.state())
