@@ -20,4 +20,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def check_known(settings: Iterable[str], known: Collection[str], prefix: str = "") -> None:
     for name in settings:
         if name not in known:
-            raise InputError(f'Unknown setting "{prefix}{name}". {suggest(str(name), known)}')
+            raise InputError(
+                f'Unknown setting "{prefix}{name}". {suggest(f"{prefix}{name}", [prefix + each for each in known])}'
+            )

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -13,6 +12,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Reading, Schema
 from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
+from jaxrl_offline.draws import row_draws
 from jaxrl_offline.settings import static
 
 
@@ -137,9 +137,9 @@ class ReplayBuffer(struct.PyTreeNode):
     def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
         """Uniformly, from a log that holds each episode as often as `copies` says."""
         if copies is None:
-            return jax.random.randint(key, (batch_size,), 0, self.steps)
+            return row_draws(key, batch_size, self.steps)
         ends = jnp.cumsum(copies * self.episode_lengths)
-        draws = jax.random.randint(key, (batch_size,), 0, ends[-1])
+        draws = row_draws(key, batch_size, ends[-1])
         episodes = jnp.searchsorted(ends, draws, side="right")
         return self.first_rows[episodes] + (draws - ends[episodes]) % self.episode_lengths[episodes]
 

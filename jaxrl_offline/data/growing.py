@@ -2,12 +2,12 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.spaces import HostOrDevice
+from jaxrl_offline.draws import row_draws
 
 COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated")
 
@@ -25,4 +25,4 @@ class GrowingBuffer(ReplayBuffer):
         return self.replace(**columns, added=self.added + count)
 
     def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
-        return jax.random.randint(key, (batch_size,), 0, jnp.minimum(self.added, self.steps))
+        return row_draws(key, batch_size, jnp.minimum(self.added, self.steps))

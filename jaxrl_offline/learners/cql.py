@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values, repeat
@@ -34,7 +35,7 @@ def draw_actions(
     """Gaussian draws squashed by tanh, with their log densities."""
     mean, log_std = jnp.split(actor(observations)[:, None], 2, axis=-1)
     log_std = jnp.clip(log_std, *LOG_STD_RANGE)
-    noise = jax.random.normal(key, (len(observations), count, mean.shape[-1]))
+    noise = normal_draws(key, (len(observations), count, mean.shape[-1]))
     unsquashed = mean + jnp.exp(log_std) * noise
     # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
     log_slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
+from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.critics import bellman_loss, critic_values
@@ -63,7 +64,7 @@ class TD3BC(Learner):
     def _fit_critics(
         self, key: PRNGKeyArray, state: ActorCriticState, batch: Batch
     ) -> tuple[ActorCriticState, Metrics]:
-        noise = self.target_noise * jax.random.normal(key, batch.actions.shape)
+        noise = self.target_noise * normal_draws(key, batch.actions.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_actions = jnp.clip(jnp.tanh(state.target_actor(batch.next_observations)) + noise, -1, 1)
         next_values = critic_values(state.target_critics, batch.next_observations, next_actions).min(axis=0)

@@ -1,6 +1,5 @@
 """BCQ's generative model of the logged actions: a VAE conditioned on the observation."""
 
-import math
 from typing import Self
 
 import jax
@@ -9,6 +8,7 @@ from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch
+from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.networks import Network
 
@@ -34,7 +34,7 @@ class VAE(struct.PyTreeNode):
         """Squared error and KL from the prior. Both are means over dimensions too, which sets their balance."""
         mean, log_std = jnp.split(self.encoder(observations, actions), 2, axis=-1)
         log_std = jnp.clip(log_std, *LOG_STD_RANGE)
-        latents = mean + jnp.exp(log_std) * jax.random.normal(key, mean.shape)
+        latents = mean + jnp.exp(log_std) * normal_draws(key, mean.shape)
         reconstruction = jnp.mean((jnp.tanh(self.decoder(observations, latents)) - actions) ** 2)
         kl = jnp.mean((mean**2 + jnp.exp(2 * log_std) - 1) / 2 - log_std)
         return reconstruction, kl
@@ -52,13 +52,3 @@ def generate_actions(
     latent_size = LATENTS_PER_ACTION * decoder.module.widths[-1]
     latents = normal_draws(key, (*observations.shape[:-1], latent_size))
     return jnp.tanh(decoder(observations, jnp.clip(latents, -LATENT_CLIP, LATENT_CLIP)))
-
-
-def normal_draws(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """`jax.random.normal`, in a kernel of its own. Fused into the decoder's input, a CPU draws one number at a time."""
-
-    def draw() -> Array:
-        return jax.random.normal(key, (math.prod(shape),))
-
-    # XLA fuses across an optimisation barrier, but not out of a branch.
-    return jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw).reshape(shape)

@@ -15,7 +15,6 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.growing import GrowingBuffer
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.runs.inlined_keys import inlined
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
 
@@ -108,7 +107,6 @@ def _train_trial(
     # A step's key depends on its number alone, never on where chunks begin.
     steps = start + jnp.arange(length, dtype=jnp.int32)
     keys = jax.vmap(partial(jax.random.fold_in, train_key))(steps)
-    keys = keys if placement.accelerator else inlined(keys)
 
     @jax.jit
     def step(key: PRNGKeyArray, state: Any) -> tuple[Any, Metrics]:

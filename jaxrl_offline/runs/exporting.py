@@ -63,9 +63,11 @@ def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Arr
     """Each observation comes with the action and reward that led to it."""
 
     def decide(observations: Array, actions: Array, rewards: Array) -> Array:
+        def observe(time: Array, memory: Any) -> Any:
+            return policy.observe(memory, actions[time], rewards[time], observations[time])
+
         memory = policy.observe_first_reward(policy.start(observations[0]), rewards[0])
-        later = (actions[1:], rewards[1:], observations[1:])
-        memory, _ = jax.lax.scan(lambda memory, step: (policy.observe(memory, *step), None), memory, later)
+        memory = jax.lax.fori_loop(1, jnp.int32(observations.shape[0]), observe, memory)
         return _if_any_is_allowed(policy.decide(memory, jax.random.key(0)), observations[-1], scaling)
 
     assert isinstance(scaling.action_space, Discrete)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.learners import cql, td3_bc, vae
 from jaxrl_offline.networks import Trainable
 from tests.learners import reference_losses
 from tests.logs import random_arrays
@@ -96,7 +97,10 @@ def one_step(case):
         return minval + (maxval - minval) * draws[-1]
 
     with (
-        patch.multiple(jax.random, normal=normal, uniform=uniform),
+        patch.object(jax.random, "uniform", uniform),
+        patch.object(vae, "normal_draws", normal),
+        patch.object(td3_bc, "normal_draws", normal),
+        patch.object(cql, "normal_draws", normal),
         patch.object(jo.ReplayBuffer, "sample_rows", lambda *_: np.arange(ROWS)),
     ):
         after, metrics = jax.jit(lambda state: learner.step(jax.random.key(0), state, log, None))(state)

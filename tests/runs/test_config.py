@@ -52,7 +52,7 @@ def test_bad_files(tmp_path, text, message):
     [
         ("learner.learning_rat=1", 'Did you mean "learner.learning_rate"'),
         ("gamma=0.9", 'Did you mean "learner.gamma"'),
-        ("learner=bqc", 'Did you mean "bcq"'),
+        ("learner=bcqq", 'Did you mean "bcq"'),
         ("learner.gamma=1.01", "less than or equal to 1"),
         ("learner.gamma=.nan", "learner.gamma"),
         ("learner.hidden=64", r"such as \[64,64\]"),

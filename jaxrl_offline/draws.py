@@ -16,8 +16,24 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-def inlined(keys: PRNGKeyArray) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(jax.random.key_data(keys), impl=_INLINED)
+def row_draws(key: PRNGKeyArray, count: int, rows: ArrayLike) -> Array:
+    """As `jax.random.randint` from 0."""
+    return jax.random.randint(_inlined(key), (count,), 0, rows)
+
+
+def normal_draws(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """As `jax.random.normal`, in a kernel of its own. Fused into a network's input, it draws one number at a time."""
+
+    def draw() -> Array:
+        return jax.random.normal(_inlined(key), (math.prod(shape),))
+
+    # XLA fuses across an optimisation barrier, but not out of a branch.
+    return jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw).reshape(shape)
+
+
+def _inlined(key: PRNGKeyArray) -> PRNGKeyArray:
+    is_threefry = jax.random.key_impl(key) == "threefry2x32"
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_INLINED) if is_threefry else key
 
 
 @jax.jit
