@@ -34,6 +34,9 @@ def join_hosts(coordinator: str | None, hosts: int | None, host_index: int | Non
         raise InputError(f'--coordinator is "{coordinator}". Give the first host and a free port, as HOST:PORT.')
     import jax
 
+    # JAX's transport greets on the process's standard output, which must hold only the result.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     try:
         jax.distributed.initialize(

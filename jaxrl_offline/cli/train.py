@@ -7,6 +7,7 @@ from typer import Option
 from jaxrl_offline.cli.jax_setup import join_hosts
 from jaxrl_offline.cli.options import Assignments, Config, FirstSeed, Json, Out, Seeds, given, show
 from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
+from jaxrl_offline.errors import InputError
 
 if TYPE_CHECKING:
     from jaxrl_offline.runs.run import Run
@@ -55,7 +56,9 @@ def train(
 
     values = read_config(config) if config else {}
     values = overridden(values, parse_overrides(assignments or []))
-    values = overridden(values, {f"sweep.{key}": each for key, each in parse_overrides(sweep or [], "--sweep").items()})
+    if len(swept := parse_overrides(sweep or [], "--sweep")) < len(sweep or []):
+        raise InputError("--sweep names one setting twice. Put all its values in one list.")
+    values = overridden(values, {f"sweep.{key}": each for key, each in swept.items()})
     values |= given(
         **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
     )

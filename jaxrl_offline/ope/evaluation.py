@@ -42,6 +42,7 @@ Subject: TypeAlias = Run | Policy | Callable[[Any], Any] | str
 RESULTS = "evaluation.json"
 SIGNALS = ("reward", "cost")
 ESTIMATORS = ("fqe", "lstd", "model", "is", "pdis", "wis", "wpdis", "dr", "wdr", "marginal_dr")
+_IN_SAMPLE = " on the training log, which favours the settings that overfit it"
 _FAILED = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
 
 
@@ -113,6 +114,7 @@ def evaluate(
         rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
         source = behaviour.source if any(each.weights for each in assessments.values()) else None
         means = {name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names}
+        by, comparable = _comparable_estimates(rows, names)
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
@@ -126,7 +128,8 @@ def evaluate(
             resampled="episodes" if buffer.groups is None else "groups",
             propensities=source,
             assumption=assumptions(source, [row.primary for row in rows]),
-            ranking=ranking(subject, *_comparable_estimates(rows, names), lowest_first=signal == "cost"),
+            ranking=ranking(subject, by + _IN_SAMPLE * bool(own_data), comparable, lowest_first=signal == "cost"),
+            subject=_named(subject),
         )
         if folder:
             folder.write_json(RESULTS, asdict(result))
@@ -150,6 +153,12 @@ def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> Rep
     if is_table_source(data):  # A smaller table may be too short to show the kind of action.
         options = {"actions": trained_on.action_space["kind"]} | options
     return as_remembered(data, trained_on.options, options)
+
+
+def _named(subject: Subject) -> str | None:
+    if isinstance(subject, Run):
+        return f"{subject.learner.name}{f' in {subject.path}' if subject.path else ''} at step {subject.step:,}"
+    return f"the target {subject}" if isinstance(subject, str) else None
 
 
 def _comparable_estimates(rows: list[EvaluatedTrial], names: list[str]) -> tuple[str, list[float | None]]:

@@ -116,3 +116,5 @@ class Evaluation:
     assumption: str
     ranking: Ranking | None = None
     """A sweep has this, and no `mean_estimates`."""
+    subject: str | None = field(default=None, compare=False)
+    """Which run and checkpoint, or which `--target`."""

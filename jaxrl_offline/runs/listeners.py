@@ -39,13 +39,14 @@ class Listening:
             raise InputError(f"--tensorboard keeps a file open for each trial; the limit is {MAX_TENSORBOARD_TRIALS}.")
 
     @contextmanager
-    def started(self, folder: RunFolder | None) -> Iterator[list[Listener]]:
+    def started(self, folder: RunFolder | None, steps: int) -> Iterator[list[Listener]]:
         with ExitStack() as stack:
             listeners: list[Listener] = []
-            if folder and self.profile:
+            if folder and self.profile and folder.latest_step() < steps:
                 listeners.append(stack.enter_context(_profiler(folder.path / "profile")))
             if folder and self.tensorboard and is_first_host():
-                listeners.append(stack.enter_context(_tensorboard(folder.path / "tensorboard", folder.latest_step())))
+                listeners.append(stack.enter_context(_tensorboard(folder.path / "tensorboard")))
+                listeners[-1](folder.metrics.read(folder.latest_step()))
             if (callback := self.callback) and is_first_host():
                 listeners.append(lambda rows: [callback(dict(row)) for row in rows])
             yield listeners
@@ -69,7 +70,7 @@ def _profiler(path: Path) -> Iterator[Listener]:
 
 
 @contextmanager
-def _tensorboard(path: Path, resumed_at: int) -> Iterator[Listener]:
+def _tensorboard(path: Path) -> Iterator[Listener]:
     from tensorboardX import SummaryWriter
 
     writers: dict[int, SummaryWriter] = {}
@@ -78,8 +79,8 @@ def _tensorboard(path: Path, resumed_at: int) -> Iterator[Listener]:
         def write(rows: list[Row]) -> None:
             for row in rows:
                 if (trial := row["trial"]) not in writers:
-                    # Purging hides what a killed run wrote after its last checkpoint.
-                    writer = SummaryWriter(str(path / f"trial-{trial}"), purge_step=resumed_at + 1, flush_secs=10)
+                    # Each start writes the whole history, so purging hides the earlier files.
+                    writer = SummaryWriter(str(path / f"trial-{trial}"), purge_step=0, flush_secs=10)
                     writers[trial] = stack.enter_context(writer)
                 for name, value in measures_in(row).items():
                     writers[trial].add_scalar(name, value, row["step"])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -68,14 +69,16 @@ def fit(
     sweep = Sweep.of(learner, settings)
     stacks = _stacks(sweep, data, inputs, settings.trials_at_once)
 
-    def on_host() -> Progress:
+    def on_host(finish: bool) -> Progress:
+        for stack in stacks if finish else ():
+            stack.finish()
         return sweep.joined([stack.on_host() for stack in stacks])
 
     step = _start(stacks, sweep, folder)
     history = folder.rewind_metrics(step) if folder else []
     if step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
-        return Fit(step, on_host(), history)
+        return Fit(step, on_host(finish=False), history)
     if finish:
         _announce(learner, step, stacks)
     finish = finish and type(learner).finish is not Learner.finish
@@ -96,10 +99,8 @@ def fit(
                 finished = step == settings.steps or stopped or bool(failed_at.all())
                 saving = folder and (finished or step % settings.checkpoint_every == 0)
                 rolling = settings.rollout_every and step % settings.rollout_every == 0
-                if finish and (finished or saving or rolling):
-                    for stack in stacks:
-                        stack.finish()
-                extras = roll_out(on_host()) if roll_out and rolling else {}
+                current = on_host(finish) if finished or saving or rolling else None
+                extras = roll_out(current) if roll_out and rolling and current else {}
                 rows = _metric_rows(start, step, seeds, failed_at, metrics, extras)
                 watch.mark(rows)
                 history += rows
@@ -108,9 +109,15 @@ def fit(
                 if folder:
                     folder.append_metrics(rows)  # First, so that a checkpoint never lacks its rows.
                     if saving:
-                        folder.checkpoints.save(step, on_host(), settings.keep_checkpoints)
-                for listener in listeners:
-                    listener(rows)
+                        folder.checkpoints.save(step, current, settings.keep_checkpoints)
+                try:
+                    for listener in listeners:
+                        listener(rows)
+                except Exception:
+                    # Other hosts would not join in saving.
+                    if folder and not saving and jax.process_count() == 1:
+                        folder.checkpoints.save(step, on_host(finish), settings.keep_checkpoints)
+                    raise
         finally:
             if folder:
                 folder.checkpoints.finish(settings.keep_checkpoints)
@@ -118,7 +125,8 @@ def fit(
             logger.warning("Stopped with a checkpoint at step %s. Repeat the command to resume.", f"{step:,}")
         if stopped and not stop_signals:  # Another host got the signal.
             raise KeyboardInterrupt
-    return Fit(step, on_host(), history)
+    assert current
+    return Fit(step, current, history)
 
 
 def _stacks(

@@ -27,7 +27,9 @@ def checked_grid(learner: Learner, grid: Mapping[str, Any], seeds: int) -> dict[
     given = {f"learner.{key.removeprefix('learner.')}": values for key, values in grid.items()}
     if len(given) < len(grid):
         raise InputError("The sweep names one setting twice.")
-    if strays := [key for key in grid if key in (*settings_of(RunSettings()), "learner", "learner.name", "data")]:
+    if strays := [
+        key for key in grid if key in (*settings_of(RunSettings()), "learner", "name", "learner.name", "data")
+    ]:
         raise InputError(f'"{strays[0]}" cannot be swept. Only the settings of one learner can.')
     check_known(given, [f"learner.{name}" for name in own])
     for key, values in given.items():

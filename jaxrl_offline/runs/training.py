@@ -71,7 +71,10 @@ def train(
     check_fits_memory(size_in_bytes(shapes), "The trials' states take", "Use fewer trials, smaller networks")
 
     record = RunRecord.of(learner, buffers[0], run_settings)
-    with folder.writing(record) if folder else nullcontext(), listening.started(folder) as listeners:
+    with (
+        folder.writing(record) if folder else nullcontext(),
+        listening.started(folder, run_settings.steps or 0) as listeners,
+    ):
         return fit_run(learner, buffers, record, folder, progress, listeners)
 
 

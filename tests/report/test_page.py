@@ -77,6 +77,7 @@ def test_the_page_holds_the_results(report):
     assert f"Logged: {evaluation.logged_value:.4g}" in text
     assert f"Verdict: {improved.verdict}" in text
     assert "effective sample" in text
+    assert f"An evaluation of {improved.run.learner.name} in {improved.run.path} at step" in text
 
     played = jo.rollout(jo.restore(folder / "sweep"), episodes=3, gamma=1, seed=1_000_000)
     best = played.ranking.settings[0]

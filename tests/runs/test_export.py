@@ -75,7 +75,7 @@ def test_the_schema_is_enough_to_go_from_named_cells_to_a_label(tmp_path):
 @pytest.mark.parametrize("time", [1, 4])
 def test_a_policy_with_a_belief_takes_histories(time, tmp_path):
     task = jo.TASKS["tiger-10"]
-    policy, log = jo.plan(task.model(), horizon=10), jo.collect("tiger-10", episodes=60, time_limit=10)
+    policy, log = jo.plan(task.model(), horizon=10), jo.collect("tiger-10", lambda observation: 0, episodes=60)
     jo.export(policy, tmp_path / "policy")
     rows = log.first_rows[log.episode_lengths >= time][:, None] + np.arange(time)
     rewards = np.where(np.arange(time) > 0, log.rewards[rows - 1], np.nan).astype(np.float32)

@@ -1,5 +1,6 @@
 """Real processes that meet over loopback, and several devices in one."""
 
+import json
 import os
 import signal
 import socket
@@ -88,11 +89,11 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
         assert (first.returncode, second.wait(timeout=120)) == (1, 1)
 
     steps = latest_step(tmp_path) + 30
-    with two_hosts(train_line(tmp_path, steps)) as hosts:
-        (table, log), (silence, _) = (host.communicate(timeout=180) for host in hosts)
+    with two_hosts([*train_line(tmp_path, steps), "--json"]) as hosts:
+        (result, log), (silence, _) = (host.communicate(timeout=180) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], log
     assert "on 4 x cpu of 2 hosts" in log
-    assert ("fqi at step" in table, "fqi at step" in silence) == (True, False)
+    assert (json.loads(result)["step"], silence) == (steps, "")
 
     run = jo.restore(tmp_path / "run")
     rows = [(row["step"], row["trial"]) for row in run.metrics]

@@ -19,9 +19,10 @@ def events_in(path):
 
 def test_the_callback_tensorboard_and_the_profiler_follow_a_run(tmp_path):
     seen = []
+    jo.train(TINY["fqi"], random_log(), seeds=3, steps=4, log_every=4, out=tmp_path)
     options = {"callback": seen.append, "tensorboard": True, "profile": True, "out": tmp_path}
     run = jo.train(TINY["fqi"], random_log(), seeds=3, steps=12, log_every=4, **options)
-    assert seen == run.metrics
+    assert seen == run.metrics[3:]
 
     (file,) = (tmp_path / "tensorboard" / "trial-2").iterdir()
     written = {(event.step, each.tag): each.simple_value for event in events_in(file) for each in event.summary.value}
@@ -31,11 +32,9 @@ def test_the_callback_tensorboard_and_the_profiler_follow_a_run(tmp_path):
     assert b"train_chunk" in trace.read_bytes()
 
 
-def test_a_callback_that_raises_loses_no_checkpoint(tmp_path):
+def test_a_callback_that_raises_loses_no_training(tmp_path):
     with pytest.raises(ZeroDivisionError):
-        jo.train(
-            TINY["fqi"], random_log(), seeds=3, steps=12, checkpoint_every=4, out=tmp_path, callback=lambda _: 1 / 0
-        )
+        jo.train(TINY["fqi"], random_log(), seeds=3, steps=12, log_every=4, out=tmp_path, callback=lambda _: 1 / 0)
     assert jo.restore(tmp_path).step == 4
 
 

@@ -129,6 +129,8 @@ def test_evaluate_ranks_the_far_sighted_setting_first():
     best, worst = result.ranking.settings
     assert (best.setting, best.inflated, worst.setting) == ({"gamma": 0.9}, True, {"gamma": 0})
     assert (result.mean_estimates, best.value.mean) == ({}, result.trials[1].estimates["model"].value)
+    assert "overfit" not in result.ranking.by
+    assert "overfit" in jo.evaluate(run, training, gamma=0.9, estimators="model").ranking.by
 
 
 @pytest.mark.parametrize(
@@ -142,6 +144,7 @@ def test_evaluate_ranks_the_far_sighted_setting_first():
         ("--sweep learner.gama=[0.9]", "learner.gamma"),
         ("--sweep steps=[1,2]", "cannot be swept"),
         ("--sweep learner=[bcq,iql]", "cannot be swept"),
+        ("--sweep learner.gamma=[0.1] --sweep learner.gamma=[0.2]", "twice"),
         ("--sweep learner.gamma", "KEY=VALUE"),
         ("--sweep learner.rounds=[1,2]", "different default budgets"),
         ("--sweep learner.gamma=[0.5,0.6] --seeds 4096", "limit is 4,096"),

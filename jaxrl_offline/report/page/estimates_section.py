@@ -14,6 +14,8 @@ from jaxrl_offline.report.tables import cell, objective_text
 
 def evaluation_section(result: Evaluation) -> Iterator[Element]:
     logged = "unknown" if result.logged_value is None else cell(result.logged_value)
+    if result.subject:
+        yield element("p", f"An evaluation of {result.subject}.")
     yield element("p", f"Mean {result.signal} estimated from a log, {objective_text(result)}. Logged: {logged}.")
     if len(result.trials) == 1:
         (trial,) = result.trials

@@ -18,6 +18,8 @@ from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import settings_of
 
 MAX_POINTS = 150
+FIRST_EPISODE = 1_000_000
+"""Its seed. Those that training tracks start at 0."""
 _VALUE_PAIR = ("critic_estimate", "mean_discounted_return")
 
 
@@ -33,6 +35,8 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
         yield element(
             "h3", f"Return in {played.env}, over {played.episodes} episodes of up to {played.horizon:,} steps"
         )
+        command = f"rollout --episodes {played.episodes} --gamma 1 --seed {FIRST_EPISODE} --step {run.step}"
+        yield from notes(f"Undiscounted, as given by {command}.")
         if played.mean_return:
             yield element("p", seed_mean_line("Mean", played.mean_return))
         if ranking := played.ranking:
@@ -55,11 +59,13 @@ def ranking_table(ranking: Ranking) -> list[Element]:
     return [table(*ranking_rows(ranking)), *notes(*ranking_notes(ranking))]
 
 
-def config_section(record: RunRecord) -> Iterator[Element]:
+def config_section(record: RunRecord, fqe_ran: bool) -> Iterator[Element]:
     data, settings = record.data, settings_of(record.settings)
     sweep = settings.pop("sweep") or {}
     values = {f"learner.{name}": value for name, value in record.learner.items() if name not in sweep}
     values |= {f"sweep of learner.{name}": swept for name, swept in sweep.items()} | settings | (record.online or {})
+    if record.target is not None:  # An evaluation's are FQE's, whether or not that ran.
+        values = {f"FQE's {name}": value for name, value in values.items()} if fqe_ran else {}
     values |= {"data": data.path or "arrays", "data fingerprint": data.fingerprint} | record.versions
     if data.schema:
         values["columns"] = ", ".join(column.name for column in data.schema.columns)

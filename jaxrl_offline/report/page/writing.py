@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from xml.etree.ElementTree import Element, tostring
+
+from pydantic import Field
 
 from jaxrl_offline.data.saving import appearing_whole
 from jaxrl_offline.errors import InputError
@@ -12,21 +15,19 @@ from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
 from jaxrl_offline.report.page.comparison import comparison_section
 from jaxrl_offline.report.page.elements import element, notes
 from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section
-from jaxrl_offline.report.page.run_section import config_section, run_section
+from jaxrl_offline.report.page.run_section import FIRST_EPISODE, config_section, run_section
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.rollouts import Rollout, rollout
 from jaxrl_offline.runs.run import Run, restore
-from jaxrl_offline.settings import Count, validated
+from jaxrl_offline.settings import validated
 
 _OPENING = "<!DOCTYPE html>\n<!-- A report by jaxrl-offline -->\n"
 _NO_SCRIPTS_OR_REQUESTS = "default-src 'none'; style-src 'unsafe-inline'"
-_FRESH_EPISODES = 1_000_000
-"""The first episode's seed. Those that training tracks and `rollout` plays start at 0."""
 
 
 @dataclass(frozen=True)
 class _Options:
-    episodes: Count | None
+    episodes: Annotated[int, Field(ge=0)]
 
 
 def write_report(
@@ -37,7 +38,7 @@ def write_report(
     step: int | None = None,
 ) -> None:
     """Report on folders of runs and evaluations. Each trial of a run that has an `env` plays `episodes` episodes."""
-    validated(_Options(episodes or None))
+    validated(_Options(episodes))
     path = _checked_destination(Path(out).expanduser())
     named = [folders] if isinstance(folders, str | os.PathLike) else folders
     unique = {folder.path.resolve(): folder for folder in map(RunFolder, named)}
@@ -55,7 +56,8 @@ def write_report(
             result = _play(run, episodes)
             played += [] if isinstance(result, str) else [(run, result)]
             content += [*_verdict(folder), *run_section(run, result)]
-        sections.append(element("section", element("h2", str(folder.path)), *content, *config_section(record)))
+        content += config_section(record, fqe_ran=folder.latest_step() > 0)
+        sections.append(element("section", element("h2", str(folder.path)), *content))
     if played:
         sections.insert(0, element("section", element("h2", "Simulated returns"), *comparison_section(played)))
 
@@ -75,7 +77,7 @@ def _play(run: Run, episodes: int) -> Rollout | str:
     if not (run.record.settings.env and episodes):
         return "none were simulated. For estimates from a log, add the folder that evaluate --out writes."
     try:
-        return rollout(run, episodes=episodes, gamma=1, seed=_FRESH_EPISODES)
+        return rollout(run, episodes=episodes, gamma=1, seed=FIRST_EPISODE)
     except InputError as error:  # A report is often made where the simulator is not installed.
         return str(error)
 
