@@ -1,6 +1,7 @@
 """Everything that a run's agents have done, in memory and in a file that only grows."""
 
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ class Experience:
                 ("next_observations", *observation),
                 ("terminated", "?"),
                 ("starts_episode", "?"),
+                ("checksum", "<u4"),
             ]
         )
         check_fits_memory(steps * seeds * row.itemsize, "The logs would take")
@@ -47,20 +49,26 @@ class Experience:
         if size > (path.stat().st_size if path.exists() else 0):
             raise InputError(f"{path} is missing or cut off, and the run cannot resume without it. Copy it again.")
         path.touch()
-        self.add(np.fromfile(path, self._rows.dtype, steps * self._rows.shape[1]).reshape(steps, self._rows.shape[1]))
+        stored = np.fromfile(path, self._rows.dtype, steps * self._rows.shape[1]).reshape(steps, self._rows.shape[1])
+        self.add(stored)
+        if (self.rows["checksum"] != stored["checksum"]).any():
+            raise InputError(f"{path} is damaged, and the run cannot resume without it. Copy it again.")
         os.truncate(path, size)
         self._path = path
 
     def add(self, rows: np.ndarray) -> None:
-        self._rows[self.steps : self.steps + len(rows)] = rows
+        place = self._rows[self.steps : self.steps + len(rows)]
+        place[:], size = rows, rows.dtype.itemsize
+        checksums = [zlib.crc32(record[: size - 4]) for record in place.view("u1").reshape(-1, size)]
+        place["checksum"] = np.reshape(checksums, place.shape)
         self.steps += len(rows)
         if self._path:
             with self._path.open("ab") as file:
-                rows.tofile(file)
+                place.tofile(file)
 
     def log_of(self, rows: np.ndarray) -> ReplayBuffer:
         """From the records of one trial, or of several in turn. Each trial's last episode counts as cut off."""
-        columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()}
+        columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or () if name != "checksum"}
         ends = np.append(columns.pop("starts_episode")[1:], True)
         scaling = Scaling.fit(columns["observations"], columns["rewards"], self._action_space, self._schema)
         return assemble(**columns, ends=ends, scaling=scaling)

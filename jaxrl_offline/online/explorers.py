@@ -55,8 +55,12 @@ class Explorers:
                 row["rewards"][trial], row["terminated"][trial], truncated = self._step(trial, row["actions"][trial])
                 self._playing[trial] = not (row["terminated"][trial] or truncated)
             row["next_observations"] = self._observations
-        if not all(np.isfinite(rows[name]).all() for name in ("observations", "rewards", "next_observations")):
-            raise InputError(f"The environment gave a reward or observation that is not finite, after step {first:,}.")
+        for name in ("observations", "rewards", "next_observations"):
+            for offset, trial, *_ in np.argwhere(~np.isfinite(rows[name])):
+                raise InputError(
+                    f"The environment gave seed {self._seeds[trial]} {name} that are not finite, at its step "
+                    f"{first + offset + 1:,}, warm-up included. Mend it, and repeat the command."
+                )
         self._experience.add(rows)
 
     def _reset(self, trial: int, step: int) -> None:
@@ -82,7 +86,7 @@ class Explorers:
             if same:
                 over = any(self._step(trial, row["actions"])[1:])
             if not same or (self._observations[trial] != row["next_observations"]).any():
-                logger.warning("Seed %d's last episode does not replay, so it is cut off.", self._seeds[trial])
+                logger.warning("Seed %d's last episode does not replay, so a new one starts.", self._seeds[trial])
                 return False
         return not over
 

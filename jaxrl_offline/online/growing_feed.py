@@ -22,6 +22,8 @@ from jaxrl_offline.runs.placement import Placement
 if TYPE_CHECKING:
     from jaxrl_offline.online.explorers import Explorers
 
+LARGE_FEATURE = 10
+
 
 class GrowingFeed(Feed):
     """With `explorers`, the trials take the steps themselves. Without, they follow a finished experience."""
@@ -95,9 +97,11 @@ class GrowingFeed(Feed):
 
 
 def _provisional_scaling(warmup: ReplayBuffer) -> Scaling:
-    """A feature that was constant in the warm-up may vary later, so it is not muted."""
-    spread = warmup.scaling.observation_std
-    return warmup.scaling.replace(observation_std=np.where(spread < MUTING_SPREAD, spread, 1))
+    """Only large features are standardised. A random policy's spread is narrow, and dividing by it blows values up."""
+    mean, spread = warmup.scaling.observation_mean, warmup.scaling.observation_std
+    spread = np.where(spread < MUTING_SPREAD, np.maximum(spread, 1), 1)  # What was constant may vary later.
+    large = np.hypot(mean, spread) > LARGE_FEATURE
+    return warmup.scaling.replace(observation_mean=np.where(large, mean, 0), observation_std=np.where(large, spread, 1))
 
 
 def _by_trial(rows: np.ndarray) -> dict[str, Any]:

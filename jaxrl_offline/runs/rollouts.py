@@ -1,6 +1,7 @@
 """`rollout`: what a run's policies earn in a simulator."""
 
 import itertools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
 from jaxrl_offline.runs.tracking import claimed_returns, has_critic
 from jaxrl_offline.settings import Count, Seed, validated
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ def rollout(
         raise InputError("No environment is known for this policy. Name one with --env.")
     if record:
         check_spaces(env, record.data.placeholder_buffer().scaling, owner="the run")
+        if record.settings.env not in (None, env):
+            logger.warning("The run was trained for %s, and plays %s.", record.settings.env, env)
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 

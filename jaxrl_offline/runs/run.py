@@ -126,7 +126,7 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
         raise InputError(f"{folder.path} holds an evaluation, which has no policy. Give the training run's folder.")
     steps = folder.checkpoints.steps()
     if not steps:
-        raise InputError(f"{folder.path} has no checkpoint yet. Repeat its train command.")
+        raise InputError(f"{folder.path} has no checkpoint yet. Repeat the command that made it.")
     if step is not None and step not in steps:
         raise InputError(f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}.")
     step = step or steps[-1]

@@ -46,6 +46,20 @@ class Unseeded(Drip):
         return np.random.default_rng().random(1, np.float32), *super().step(action)[1:]
 
 
+class Gauges(Drip):
+    """A small feature, a large one, and a large one that does not move."""
+
+    observation_space = gym.spaces.Box(-2000, 2000, (3,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(3)[0], {}
+
+    def step(self, action):
+        return self.np_random.uniform([0, 900, 50], [0.02, 1100, 50]).astype(np.float32), 1.0, False, False, {}
+
+
+gym.register("Gauges-v0", Gauges, max_episode_steps=50)
 gym.register("Drip-v0", Drip, max_episode_steps=3)
 gym.register("OneDrip-v0", Drip, max_episode_steps=3, kwargs={"ends_at": 1})
 gym.register("Aim-v0", Aim, max_episode_steps=1)

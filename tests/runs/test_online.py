@@ -92,6 +92,11 @@ def test_ddpg_learns_to_aim_with_the_noise_that_was_asked_for():
     assert (log.actions - log.observations)[-500:].std() == pytest.approx(0.4, rel=0.15)
 
 
+def test_only_large_features_are_standardised():
+    scaling = jo.train_online(TINY["dqn"], "Gauges-v0", steps=1, warmup=500).run.policy().scaling
+    np.testing.assert_allclose(scaling.standardize(np.array([0.01, 1100, 53])), [0.01, 3**0.5, 3], rtol=0.1)
+
+
 def test_the_command_picks_dqn_for_discrete_actions_and_only_a_termination_stops_bootstrapping(tmp_path):
     flags = ["--env", "Drip-v0", "--steps", 1000, "--set", "warmup=20", "--out", tmp_path]
     summary = json_of(
@@ -133,6 +138,10 @@ def test_a_folder_that_cannot_resume_is_refused_and_left_alone(tmp_path):
         with pytest.raises(jo.InputError, match=cause):
             attempt()
     assert files_in(tmp_path) == before
+
+    (tmp_path / "experience.bin").write_bytes(bytes(40) + before[tmp_path / "experience.bin"][40:] + bytes(9))
+    with pytest.raises(jo.InputError, match="damaged"):
+        online(steps=50, out=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ def evaluation_section(result: Evaluation) -> Iterator[Element]:
         yield from ranking_table(result.ranking)
 
     yield element("h3", "Conclusions and overlap")
-    rows = [[trial.trial, conclusion(trial, result), _overlap(trial.overlap)] for trial in result.trials]
-    yield table(["trial", "conclusion", "overlap"], rows)
+    rows = [[trial.trial, trial.status, conclusion(trial, result), _overlap(trial.overlap)] for trial in result.trials]
+    yield table(["trial", "status", "conclusion", "overlap"], rows)
     yield from notes(result.assumption)
     estimates = [
         [trial.trial, name, each.value, each.low, each.high]
