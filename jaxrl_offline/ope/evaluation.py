@@ -1,7 +1,6 @@
 """`evaluate`: from policies and a log to estimates, or to the reasons for giving none."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -18,12 +17,12 @@ from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
-from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
 from jaxrl_offline.ope.function_target import function_target
 from jaxrl_offline.ope.judgement import Request, judge
+from jaxrl_offline.ope.ranking import estimated_ranking
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
 from jaxrl_offline.ope.target import Target
 from jaxrl_offline.ope.target_sources import column_target, policy_target, uniform_target
@@ -32,7 +31,7 @@ from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.objective import resolve_objective
-from jaxrl_offline.runs.ranking import is_sweep, ranking
+from jaxrl_offline.runs.ranking import is_sweep
 from jaxrl_offline.runs.run import Run, Trial, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import Finite, Refits, validated
@@ -42,7 +41,6 @@ Subject: TypeAlias = Run | Policy | Callable[[Any], Any] | str
 RESULTS = "evaluation.json"
 SIGNALS = ("reward", "cost")
 ESTIMATORS = ("fqe", "lstd", "model", "is", "pdis", "wis", "wpdis", "dr", "wdr", "marginal_dr")
-_IN_SAMPLE = " on the training log, which favours the settings that overfit it"
 _FAILED = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
 
 
@@ -114,7 +112,6 @@ def evaluate(
         rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
         source = behaviour.source if any(each.weights for each in assessments.values()) else None
         means = {name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names}
-        by, comparable = _comparable_estimates(rows, names)
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
@@ -128,7 +125,7 @@ def evaluate(
             resampled="episodes" if buffer.groups is None else "groups",
             propensities=source,
             assumption=assumptions(source, [row.primary for row in rows]),
-            ranking=ranking(subject, by + _IN_SAMPLE * bool(own_data), comparable, lowest_first=signal == "cost"),
+            ranking=estimated_ranking(subject, rows, bool(own_data), signal),
             subject=_named(subject),
         )
         if folder:
@@ -159,19 +156,6 @@ def _named(subject: Subject) -> str | None:
     if isinstance(subject, Run):
         return f"{subject.learner.name}{f' in {subject.path}' if subject.path else ''} at step {subject.step:,}"
     return f"the target {subject}" if isinstance(subject, str) else None
-
-
-def _comparable_estimates(rows: list[EvaluatedTrial], names: list[str]) -> tuple[str, list[float | None]]:
-    """One estimator for all trials: the commonest primary one, or else the most robust that gave the most values."""
-    if primaries := Counter(row.primary for row in rows if row.primary):
-        name = primaries.most_common(1)[0][0]
-        # Where others have an interval, a value without one has too little behind it.
-        values = [None if row.estimates[name].low is None else row.estimates[name].value for row in rows]
-    else:
-        candidates = [name for name in ("fqe", *MARKOV, *TRAJECTORY) if name in names]
-        name = max(candidates, key=lambda name: sum(row.estimates[name].value is not None for row in rows))
-        values = [row.estimates[name].value for row in rows]
-    return f"{name} estimate", values
 
 
 def _estimator_names(estimators: str | Sequence[str] | None, refits: int | None) -> list[str]:

@@ -51,6 +51,7 @@ class RunFolder:
     @contextmanager
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
+        self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
         settings = replace(record.settings, trials_at_once=None)
         if not hosts_agree_on((record.identity(), settings, record.data.fingerprint)):
             raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
@@ -73,7 +74,6 @@ class RunFolder:
 
     @contextmanager
     def _claimed(self, record: RunRecord) -> Iterator[None]:
-        self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
         lock = FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)

@@ -33,6 +33,7 @@ CASES = {
     "fqe-continuous": (TINY_FQE.replace(horizon=5), "continuous"),
 }
 every_learner = pytest.mark.parametrize("case", CASES)
+pytestmark = pytest.mark.xdist_group("contract")  # They share traced and compiled programs.
 
 
 def set_up(case, seeds):
@@ -49,9 +50,9 @@ def set_up(case, seeds):
     return learner, log, jax.tree.map(lambda array: np.stack([array] * seeds), inputs)
 
 
-def fitted(case, steps, folder=None, seeds=3, first_seed=0, log_every=4):
+def fitted(case, steps, folder=None, seeds=3, first_seed=0, checkpoint_every=6):
     learner, log, inputs = set_up(case, seeds)
-    settings = RunSettings(seeds, first_seed, steps, log_every=log_every, checkpoint_every=6)
+    settings = RunSettings(seeds, first_seed, steps, log_every=4, checkpoint_every=checkpoint_every)
     if folder:
         folder.mkdir(exist_ok=True)
     return fit(learner, log, settings, inputs=inputs, folder=folder and RunFolder(folder))
@@ -73,10 +74,12 @@ def test_a_run_traces_and_compiles_its_chunk_once(case, monkeypatch):
     cls, traces = type(CASES[case][0]), []
     step = cls.step
     monkeypatch.setattr(cls, "step", lambda *arguments: traces.append(1) or step(*arguments))
-    train_chunk.clear_cache()
+    if case == next(iter(CASES)):  # Only once, as the tests below reuse what these compile.
+        train_chunk.clear_cache()
+    compiled = train_chunk._cache_size()
     result = fitted(case, 13)
     assert sorted({row["step"] for row in result.metrics}) == [4, 6, 8, 12, 13]
-    assert (len(traces), train_chunk._cache_size()) == (1, 1)
+    assert (len(traces), train_chunk._cache_size() - compiled) == (1, 1)
 
 
 @every_learner
@@ -92,10 +95,10 @@ def test_every_learned_array_moves(case):
 
 
 @every_learner
-def test_a_seed_alone_matches_that_seed_in_a_stack_whatever_the_chunks(case):
+def test_a_seed_is_the_same_whatever_its_neighbours_and_chunks(case):
     stacked = fitted(case, 12).progress.state
-    alone = fitted(case, 12, seeds=1, first_seed=2, log_every=5).progress.state
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, alone)
+    moved = fitted(case, 12, first_seed=2, checkpoint_every=5).progress.state
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, moved)
 
 
 def in_a_new_process(function, folder, devices=2):
@@ -146,15 +149,14 @@ def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(tmp_p
 
 
 @every_learner
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case, platform):
+def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case):
     placement, trials, log = placed(case)
     progress = init_trials(trials, log, placement=placement)
-    exported = jax.export.export(train_chunk, platforms=[platform])(
+    exported = jax.export.export(train_chunk, platforms=["cuda", "tpu"])(
         progress, trials, log, np.int32(0), np.int32(4), placement=placement, length=4
     )
     module = exported.mlir_module()
-    assert exported.platforms == (platform,)
+    assert exported.platforms == ("cuda", "tpu")
     assert "stablehlo.while" in module
     for call in ("python_cpu_callback", "python_gpu_callback", "stablehlo.send", "stablehlo.recv", "stablehlo.outfeed"):
         assert call not in module

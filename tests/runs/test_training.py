@@ -163,3 +163,15 @@ def test_a_stored_tabular_run_opens_predicts_as_it_did_and_knows_its_episodes():
     predicted, expected = jo.predict(run, stored / "regimes.csv"), pyarrow.csv.read_csv(stored / "spibb_actions.csv")
     np.testing.assert_allclose(predicted["prob_left"], expected["prob_left"], atol=1e-6)
     assert run.record.data.sketch == Sketch.of(log)
+
+
+def test_stored_sweeps_online_runs_and_baselines_open_and_act_as_they_did(tmp_path):
+    stored, observations = STORED.with_name("format_3"), random_log("continuous").observations[:5]
+    for name, expected in json.loads((stored / "actions.json").read_text()).items():
+        actions = jo.restore(stored / name).policy(1).act(observations, jax.random.key(0))
+        np.testing.assert_allclose(actions, expected, atol=1e-3, err_msg=name)
+
+    shutil.copytree(stored / "online", tmp_path / "online")
+    settings = {"seeds": 2, "steps": 15, "warmup": 30, "steps_per_round": 5}
+    extended = jo.train_online(TINY["dqn"], "Pendulum-v1", out=tmp_path / "online", **settings)
+    assert (extended.run.metrics[:-2], extended.logs[1].steps) == (jo.restore(stored / "online").metrics, 45)
