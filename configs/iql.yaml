@@ -3,5 +3,5 @@ learner:
   name: iql
   hidden: [64, 64]
   learning_rate: 0.001
-  actor_decay_steps: 50000
+  actor_decay_steps: 30000
 seeds: 8

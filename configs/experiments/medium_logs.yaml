@@ -6,7 +6,7 @@ learners:
   ddpg: {steps: 50000, learner: {hidden: [64, 64]}}
   bc: {steps: 50000, learner: {hidden: [64, 64]}}
   td3_bc: {steps: 50000, learner: {hidden: [64, 64]}}
-  iql: {steps: 50000, learner: {hidden: [64, 64], learning_rate: 0.001, actor_decay_steps: 50000}}
+  iql: {steps: 30000, learner: {hidden: [64, 64], learning_rate: 0.001, actor_decay_steps: 30000}}
   cql:
     steps: 30000
     learner: {hidden: [64, 64], batch_size: 100, learning_rate: 0.001, actor_learning_rate: 0.0003, penalty_samples: 5}

@@ -88,7 +88,8 @@ def fit(
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
     shown = show_progress and is_first_host()
-    bar = progress_bar(shown, desc=learner.name, initial=step, total=settings.steps, unit="step")
+    title = f"{learner.name} on {stacks[0].feed.placement.describe()}"
+    bar = progress_bar(shown, desc=title, initial=step, total=settings.steps, unit="step")
     with deferred_signals() as stop_signals, bar:
         try:
             finished = False
