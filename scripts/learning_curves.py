@@ -27,25 +27,36 @@ def publish(runs: dict[str, jo.Run], logged: float | None, title: str, figure_pa
     for name, run in runs.items():
         print(f"| {' | '.join([name, f'{run.step:,}', *_final_cells(run)])} |", flush=True)
     print()
+    plot(runs, logged, title).savefig(figure_path, dpi=80)
 
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
+
+def plot(runs: dict[str, jo.Run], logged: float | None, title: str) -> Figure:
+    """Returns on the left. Each critic has a panel of its own, as some estimates are millions of times the others."""
+    critics = [name for name, run in runs.items() if any("critic_estimate" in row for row in run.metrics)]
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
     figure.suptitle(title, fontsize=10)
-    returns, values = figure.subplots(1, 2)
+    returns, *panels = figure.subplots(1, 1 + len(critics), width_ratios=[len(critics) / 2 + 0.5] + [1] * len(critics))
     for name, run in runs.items():
-        colour = COLOURS.get(name, "black")
-        _curve(returns, run, "mean_return", color=colour, label=name)
-        if _curve(values, run, "critic_estimate", color=colour):
-            _curve(values, run, "mean_discounted_return", color=colour, linestyle=":")
+        _curve(returns, run, "mean_return", color=COLOURS.get(name, "black"), label=name)
     if logged is not None:
         returns.axhline(logged, color="grey", linestyle="--", label="logged")
-    returns.set(xlabel="Updates", ylabel="Return")
-    values.set(xlabel="Updates", ylabel="Estimated (solid), true (dotted)")
-    values.set_yscale("symlog", linthresh=500, linscale=5)
-    values.set_ylim(bottom=max(values.get_ylim()[0], -100))
-    values.set_yticks([tick for tick in (0, 100, 200, 300, 400, 1e3, 1e5, 1e7, 1e9) if tick < values.get_ylim()[1]])
-    values.yaxis.set_major_formatter("{x:g}")
-    figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(figure_path, dpi=80)
+    returns.set_ylabel("Return")
+    figure.legend(loc="outside left center", frameon=False, fontsize=9)
+
+    for name, panel in zip(critics, panels, strict=True):
+        colour = COLOURS.get(name, "black")
+        estimates = _curve(panel, runs[name], "critic_estimate", color=colour)
+        _curve(panel, runs[name], "mean_discounted_return", color=colour, linestyle=":")
+        panel.set_title(name, fontsize=10)
+        if np.abs(estimates).max() > 3000:
+            panel.set_yscale("symlog", linthresh=100)
+        panel.set_ylim(bottom=max(panel.get_ylim()[0], min(-50, 2 * estimates.min())))
+    panels[0].set_ylabel("Estimated (solid), true (dotted)")
+    for panel in (returns, *panels):
+        panel.set_xlabel("Updates")
+        panel.xaxis.set_major_formatter(lambda step, _: f"{step / 1000:g}k")
+        panel.tick_params(labelsize=8)
+    return figure
 
 
 def _final_cells(run: jo.Run) -> list[str]:
@@ -68,17 +79,14 @@ def _with_margin(mean: SeedMean) -> str:
     return f"{mean.mean:,.0f}" + ("" if mean.high is None else f" ± {mean.high - mean.mean:,.0f}")
 
 
-def _curve(plot: Axes, run: jo.Run, metric: str, **style: str) -> bool:
-    """The mean over seeds with its 95% interval. Gives whether the run has the metric."""
+def _curve(panel: Axes, run: jo.Run, metric: str, **style: str) -> np.ndarray:
+    """Draw the mean over seeds with its 95% interval, and give the mean."""
     by_step = defaultdict(list)
     for row in run.metrics:
         if row.get(metric) is not None:
             by_step[row["step"]].append(row[metric])
-    if by_step:
-        means = [mean_over_seeds(values) for values in by_step.values()]
-        centre, low, high = np.array([(mean.mean, mean.low, mean.high) for mean in means], float).T
-        plot.plot(list(by_step), centre, **style)
-        if metric == "critic_estimate":  # Exploding values have intervals that would cover the whole plot.
-            low = np.where(high - low > np.abs(centre), np.nan, low)
-        plot.fill_between(list(by_step), low, high, color=style["color"], alpha=0.12, linewidth=0)
-    return bool(by_step)
+    means = [mean_over_seeds(values) for values in by_step.values()]
+    centre, low, high = np.array([(mean.mean, mean.low, mean.high) for mean in means], float).reshape(-1, 3).T
+    panel.plot(list(by_step), centre, **style)
+    panel.fill_between(list(by_step), low, high, color=style["color"], alpha=0.12, linewidth=0)
+    return centre
