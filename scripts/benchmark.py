@@ -86,7 +86,10 @@ def set_up_process() -> None:
 def in_a_new_process(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
     """So that each has its own peak memory, and the accelerator to itself."""
     with multiprocessing.get_context("spawn").Pool(1, set_up_process) as pool:
-        return pool.apply_async(function, arguments).get(max(seconds, 0))
+        result = pool.apply_async(function, arguments).get(max(seconds, 0))
+        pool.close()
+        pool.join()
+    return result
 
 
 def main() -> None:
