@@ -89,7 +89,7 @@ class Constant(jo.Policy):
         (RIGHT, LOG, {"gamma": 1, "horizon": math.inf}, "gamma 1 have no end"),
         (RIGHT, LOG, {"gamma": 1.5}, '"gamma" is 1.5'),
         (RIGHT, LOG, {"horizon": 0}, '"horizon" is 0'),
-        (RIGHT, LOG, {"fqe": {"hiden": [4]}}, 'Did you mean "hidden"'),
+        (RIGHT, LOG, {"fqe": {"hiden": [4]}}, 'Did you mean "learner.hidden"'),
         (RIGHT, LOG, {"fqe": {"steps": 5}}, "steps=N"),
         (RIGHT, LOG, {"fqe": {"gamma": 0.5}}, "--gamma"),
         (RIGHT, random_log(), {"signal": "cost"}, "no costs"),
