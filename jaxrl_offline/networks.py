@@ -12,6 +12,8 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxrl_offline.bfloat16 import bfloat16_product
+
 Model = TypeVar("Model")
 Aux = TypeVar("Aux")
 
@@ -21,13 +23,17 @@ class MLP(nn.Module):
 
     widths: tuple[int, ...]
     precision: str | None = None
+    bfloat16: bool = False
+    """Between hidden layers, where most of the work is. Inputs and outputs are never rounded."""
 
     @nn.compact
     def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "*batch outputs"]:
         features = jnp.concatenate(inputs, axis=-1)
         for index, width in enumerate(self.widths):
             features = nn.relu(features) if index else features
-            features = nn.Dense(width, precision=self.precision, name=f"layer_{index}")(features)
+            rounded = self.bfloat16 and 0 < index < len(self.widths) - 1
+            product = (lambda rows, kernel, *_, **__: bfloat16_product(rows, kernel)) if rounded else None
+            features = nn.Dense(width, precision=self.precision, dot_general=product, name=f"layer_{index}")(features)
         return features
 
 
@@ -73,6 +79,9 @@ class Trainable(struct.PyTreeNode, Generic[Model]):
     def minimize(self, loss: Callable[[Model], tuple[Array, Aux]], learning_rate: ArrayLike) -> tuple[Self, Aux]:
         """Take one Adam step down `loss`, which also returns whatever should be reported."""
         gradients, aux = jax.grad(loss, has_aux=True)(self.model)
+        return self.descend(gradients, learning_rate), aux
+
+    def descend(self, gradients: Model, learning_rate: ArrayLike) -> Self:
         directions, adam = optax.scale_by_adam().update(gradients, self.adam)
         model = optax.apply_updates(self.model, optax.tree.scale(-jnp.asarray(learning_rate), directions))
-        return self.replace(model=model, adam=adam), aux
+        return self.replace(model=model, adam=adam)

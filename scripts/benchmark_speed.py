@@ -57,8 +57,9 @@ def main() -> None:
 
     print(f"jax {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}, {seeds} seeds")
     print(f"Seed-updates a second: median (range) of {options.repeats} interleaved measurements\n")
-    print(f"| Case | jaxrl-offline | Compile | d3rlpy, {cores} threads | d3rlpy, {cores} processes | Ratio |")
-    print("|---|---|---|---|---|---|")
+    theirs = f"d3rlpy, {cores} threads | d3rlpy, {cores} processes"
+    print(f"| Case | jaxrl-offline | Compile | {theirs} | Ratio | With bfloat16 |")
+    print("|---|---|---|---|---|---|---|")
     for name in options.cases or CASES:
         learner, kind = CASES[name]
         data = jo.load_dataset(hopper_sized_arrays(ROWS, kind))
@@ -66,13 +67,17 @@ def main() -> None:
         cold, warm = (timed_training(learner, data, seeds, chunk, chunk) for _ in range(2))
         chunk_seconds = max(timed_training(learner, data, seeds, 2 * chunk, chunk) - warm, warm / 4)
         steps = chunk * max(1, round(options.seconds / chunk_seconds))
-        ours, threads, processes = [], [], []
+        rounding = learner.replace(bfloat16=True)
+        timed_training(rounding, data, seeds, chunk, chunk)
+        ours, rounded, threads, processes = [], [], [], []
         for _ in range(options.repeats):
             ours.append(seeds * steps / timed_training(learner, data, seeds, steps, chunk))
+            rounded.append(seeds * steps / timed_training(rounding, data, seeds, steps, chunk))
             threads.append(d3rlpy.rate(learner, kind, 1, options.seconds))
             processes.append(d3rlpy.rate(learner, kind, cores, options.seconds))
         ratio = statistics.median(ours) / max(statistics.median(threads), statistics.median(processes))
         cells = [name, spread(ours), f"{cold - warm:.1f} s", spread(threads), spread(processes), f"{ratio:.1f}x"]
+        cells.append(f"{statistics.median(rounded) / statistics.median(ours) - 1:+.0%}")
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -13,7 +13,8 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.learners.actor import ActorPolicy
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import LabelledPolicy, Policy, takes_rows
 from jaxrl_offline.settings import Positive, Size, Widths, static
@@ -35,7 +36,7 @@ class BCState(struct.PyTreeNode):
     network: Trainable[Network]
 
 
-class BC(Learner):
+class BC(NeuralLearner):
     """Least squares for continuous actions, and maximum likelihood for discrete ones."""
 
     name: ClassVar[str] = "bc"
@@ -54,6 +55,7 @@ class BC(Learner):
         network = Network.create(key, buffer.observation_size, self.hidden, buffer.action_space.size)
         return BCState(buffer.scaling, Trainable.create(network))
 
+    @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: BCState, buffer: ReplayBuffer, inputs: None) -> tuple[BCState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
 

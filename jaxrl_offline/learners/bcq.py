@@ -13,8 +13,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values, repeat
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
@@ -62,7 +63,7 @@ class BCQState(struct.PyTreeNode):
     target_perturbation: Network
 
 
-class BCQ(Learner):
+class BCQ(NeuralLearner):
     """Batch-constrained Q-learning (Fujimoto, Meger and Precup, 2019)."""
 
     name: ClassVar[str] = "bcq"
@@ -103,6 +104,7 @@ class BCQ(Learner):
             target_perturbation=perturbation,
         )
 
+    @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: BCQState, buffer: ReplayBuffer, inputs: None) -> tuple[BCQState, Metrics]:
         batch_key, vae_key, critic_key, actor_key = jax.random.split(key, 4)
         batch = buffer.sample(batch_key, self.batch_size)

@@ -18,9 +18,11 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.actor import ActorPolicy
-from jaxrl_offline.learners.base import Learner, Metrics
-from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values, repeat
+from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.blocks import value_and_grad_in_blocks
+from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
 from jaxrl_offline.learners.greedy import GreedyPolicy, QState, only_allowed
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy
@@ -42,6 +44,17 @@ def draw_actions(
     return jnp.tanh(unsquashed), (norm.logpdf(noise) - log_std - log_slope).sum(axis=-1)
 
 
+def summed_soft_maxima(
+    critics: Critics, observations: Array, actions: Array, log_densities: Float[Array, "batch count"], shares: Array
+) -> Array:
+    """The log of the integral of exp(Q) over the actions, by importance sampling, summed over rows and critics."""
+    count = log_densities.shape[1]
+    # With one batch axis, the gradient needs no transposed copies.
+    drawn = critic_values(critics, observations.repeat(count, axis=0), actions.reshape(-1, actions.shape[-1]))
+    soft_maxima = jax.nn.logsumexp(drawn.reshape(-1, *log_densities.shape) - log_densities, axis=-1) - math.log(count)
+    return (shares * soft_maxima).sum()
+
+
 class CQLState(struct.PyTreeNode):
     """For continuous actions."""
 
@@ -52,7 +65,7 @@ class CQLState(struct.PyTreeNode):
     target_critics: Critics
 
 
-class CQL(Learner):
+class CQL(NeuralLearner):
     """CQL(H) with a fixed penalty weight (Kumar, Zhou, Tucker and Levine, 2020)."""
 
     name: ClassVar[str] = "cql"
@@ -88,6 +101,7 @@ class CQL(Learner):
             buffer.scaling, Trainable.create(actor), Trainable.create(jnp.zeros(())), Trainable.create(critics), critics
         )
 
+    @in_chosen_precision
     def step(
         self, key: PRNGKeyArray, state: QState | CQLState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[QState | CQLState, Metrics]:
@@ -139,16 +153,19 @@ class CQL(Learner):
         targets = batch.backup(self.gamma, next_values)
         weight = 5.0 if self.penalty_weight is None else self.penalty_weight
 
+        shares = batch.has_target / jnp.maximum(batch.has_target.sum(), 1)
+        rows = (batch.observations, actions, log_densities, shares)
+        soft_maximum, slopes = value_and_grad_in_blocks(summed_soft_maxima, state.critics.model, rows)
+
         def loss(critics: Critics) -> tuple[Array, Metrics]:
+            """Its gradient lacks the soft maximum's `slopes`."""
             error, metrics = bellman_loss(critics, batch, targets, state.scaling)
-            drawn = critic_values(critics, repeat(batch.observations, actions.shape[1]), actions)
-            # Importance sampling of the integral of exp(Q) over the actions.
-            soft_maximum = jax.nn.logsumexp(drawn - log_densities, axis=-1) - math.log(actions.shape[1])
             logged = critic_values(critics, batch.observations, batch.actions)
-            penalty = batch.mean_over_targets(soft_maximum - logged).sum()
+            penalty = soft_maximum - batch.mean_over_targets(logged).sum()
             return error + weight * penalty, metrics | {"penalty": penalty}
 
-        critics, metrics = state.critics.minimize(loss, self.learning_rate)
+        gradients, metrics = jax.grad(loss, has_aux=True)(state.critics.model)
+        critics = state.critics.descend(optax.tree.add_scale(gradients, weight, slopes), self.learning_rate)
         target_critics = optax.incremental_update(critics.model, state.target_critics, self.target_rate)
         return state.replace(critics=critics, target_critics=target_critics), metrics
 

@@ -11,8 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners.actor import ActorPolicy
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
 
@@ -40,7 +41,7 @@ class ActorCriticState(struct.PyTreeNode):
         return self.replace(target_actor=actor, target_critics=critics)
 
 
-class DDPG(Learner):
+class DDPG(NeuralLearner):
     """DDPG (Lillicrap and others, 2016)."""
 
     name: ClassVar[str] = "ddpg"
@@ -62,6 +63,7 @@ class DDPG(Learner):
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> ActorCriticState:
         return ActorCriticState.create(key, buffer, self.hidden, critic_count=1)
 
+    @in_chosen_precision
     def step(
         self, key: PRNGKeyArray, state: ActorCriticState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[ActorCriticState, Metrics]:

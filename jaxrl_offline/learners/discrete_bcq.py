@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import takes_rows
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
@@ -51,7 +52,7 @@ class DiscreteBCQState(struct.PyTreeNode):
     target_q: Network
 
 
-class DiscreteBCQ(Learner):
+class DiscreteBCQ(NeuralLearner):
     """Discrete BCQ (Fujimoto, Conti, Ghavamzadeh and Pineau, 2019): double Q-learning over likely actions."""
 
     name: ClassVar[str] = "discrete_bcq"
@@ -80,6 +81,7 @@ class DiscreteBCQ(Learner):
         )
         return DiscreteBCQState(buffer.scaling, Trainable.create(q), Trainable.create(classifier), target_q=q)
 
+    @in_chosen_precision
     def step(
         self, key: PRNGKeyArray, state: DiscreteBCQState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[DiscreteBCQState, Metrics]:

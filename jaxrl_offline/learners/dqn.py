@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, QState, only_allowed
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network
 from jaxrl_offline.policies import Policy, takes_rows
 from jaxrl_offline.settings import Bins, Positive, Rate, Size, Widths, static
@@ -38,7 +39,7 @@ class BinnedPolicy(Policy):
         return self.scaling.action_space.decode((2 * best + 1) / self.bins - 1)
 
 
-class DQN(Learner):
+class DQN(NeuralLearner):
     """DQN (Mnih and others, 2015). Nothing keeps it near the log."""
 
     name: ClassVar[str] = "dqn"
@@ -59,6 +60,7 @@ class DQN(Learner):
         space = buffer.action_space
         return QState.create(key, buffer, self.hidden, space.size * (self.bins if isinstance(space, Box) else 1))
 
+    @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: QState, buffer: ReplayBuffer, inputs: None) -> tuple[QState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
         choices = self._choices(state, batch.actions)

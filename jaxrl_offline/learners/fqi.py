@@ -9,8 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.settings import Count, Positive, Size, Widths, static
 
@@ -22,7 +23,7 @@ class FQIState(struct.PyTreeNode):
     """The previous round's fit, which sets this round's targets."""
 
 
-class FQI(Learner):
+class FQI(NeuralLearner):
     """Fitted Q iteration (Ernst, Geurts and Wehenkel, 2005): rounds of regression on frozen Bellman targets."""
 
     name: ClassVar[str] = "fqi"
@@ -44,6 +45,7 @@ class FQI(Learner):
         q = Network.create(key, buffer.observation_size, self.hidden, buffer.action_space.size)
         return FQIState(buffer.scaling, Trainable.create(q), frozen_q=optax.tree.zeros_like(q))
 
+    @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: FQIState, buffer: ReplayBuffer, inputs: None) -> tuple[FQIState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
         next_values = only_allowed(state.frozen_q(batch.next_observations), batch.next_allowed).max(axis=-1)

@@ -14,8 +14,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners.actor import ActorPolicy
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.settings import Count, Level, NonNegative, Positive, Rate, Size, Widths, static
@@ -45,7 +46,7 @@ class IQLState(struct.PyTreeNode):
     target_critics: Critics
 
 
-class IQL(Learner):
+class IQL(NeuralLearner):
     """Implicit Q-learning (Kostrikov, Nair and Levine, 2022)."""
 
     name: ClassVar[str] = "iql"
@@ -81,6 +82,7 @@ class IQL(Learner):
             buffer.scaling, Trainable.create(value), Trainable.create(actor), Trainable.create(critics), critics
         )
 
+    @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: IQLState, buffer: ReplayBuffer, inputs: None) -> tuple[IQLState, Metrics]:
         batch = buffer.sample(key, self.batch_size)
         logged_values = critic_values(state.target_critics, batch.observations, batch.actions).min(axis=0)

@@ -10,14 +10,15 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.actor import ActorPolicy
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import bellman_loss, critic_values
 from jaxrl_offline.learners.ddpg import ActorCriticState
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
 
 
-class TD3BC(Learner):
+class TD3BC(NeuralLearner):
     """TD3+BC (Fujimoto and Gu, 2021)."""
 
     name: ClassVar[str] = "td3_bc"
@@ -42,6 +43,7 @@ class TD3BC(Learner):
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> ActorCriticState:
         return ActorCriticState.create(key, buffer, self.hidden, critic_count=2)
 
+    @in_chosen_precision
     def step(
         self, key: PRNGKeyArray, state: ActorCriticState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[ActorCriticState, Metrics]:

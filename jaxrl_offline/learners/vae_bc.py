@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
@@ -37,7 +38,7 @@ class VAEBCState(struct.PyTreeNode):
     vae: Trainable[VAE]
 
 
-class VAEBC(Learner):
+class VAEBC(NeuralLearner):
     """VAE-BC (Fujimoto, Meger and Precup, 2019)."""
 
     name: ClassVar[str] = "vae_bc"
@@ -57,6 +58,7 @@ class VAEBC(Learner):
         vae = VAE.create(key, buffer.observation_size, buffer.action_space.size, self.hidden)
         return VAEBCState(buffer.scaling, Trainable.create(vae))
 
+    @in_chosen_precision
     def step(
         self, key: PRNGKeyArray, state: VAEBCState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[VAEBCState, Metrics]:

@@ -122,6 +122,7 @@ class RunRecord:
         settings = settings_of(self.settings)
         return (
             {f"learner.{name}": value for name, value in self.learner.items()}
+            | {"learner.bfloat16": self.learner.get("bfloat16", False)}  # Formats 1 and 2 lack it.
             | {name: settings[name] for name in ("seeds", "first_seed", "env", "sweep")}
             | {"the action space": self.data.action_space}
             | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
