@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("policies", type=Path, help="the folder with d4rl_medium_hopper.npz and the others")
     parser.add_argument("--envs", nargs="+", default=["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5"])
     parser.add_argument("--out", type=Path, default=Path("runs/medium_logs"))
+    parser.add_argument("--bfloat16", action="store_true", help="needs an --out of its own")
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     logging.basicConfig(format="%(message)s")
@@ -49,7 +50,7 @@ def main() -> None:
         out, runs = options.out / env, {}
         log = medium_log(env, options.policies, config["logged_steps"], seed=0, out=out / "log.h5")
         for name, own in config["learners"].items():
-            learner = learner_from_config({"name": name} | own["learner"])
+            learner = learner_from_config({"name": name, "bfloat16": options.bfloat16} | own["learner"])
             runs[name] = jo.train(learner, log, env=env, steps=own["steps"], out=out / name, **config["offline"])
         publish(runs, logged_return(log), f"{env}, generated medium log, reduced scale", out / "curves.png")
 
