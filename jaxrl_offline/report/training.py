@@ -25,7 +25,7 @@ def _advice(settings: dict[str, Any]) -> str:
         return "The {estimator} model has {latent_states} latent states. Its policy is for horizon {horizon}.".format(
             **settings
         )
-    return "A learner's own Q values are optimistic. Use evaluate or rollout to learn what a policy is worth."
+    return "A learner's own figures can flatter it. Use evaluate or rollout to learn what a policy is worth."
 
 
 def _divergence(summary: dict[str, Any]) -> list[str]:

@@ -121,9 +121,10 @@ class RunRecord:
     def identity(self) -> dict[str, Any]:
         settings = settings_of(self.settings)
         return (
-            {f"learner.{name}": value for name, value in self.learner.items()}
+            {"learner.name": self.learner["name"], "sweep": settings["sweep"]}  # First, as they explain the rest.
+            | {f"learner.{name}": value for name, value in self.learner.items()}
             | {"learner.bfloat16": self.learner.get("bfloat16", False)}  # Formats 1 and 2 lack it.
-            | {name: settings[name] for name in ("seeds", "first_seed", "env", "sweep")}
+            | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space}
             | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
             | (self.online or {})

@@ -5,6 +5,7 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.bfloat16 import bfloat16_product
+from jaxrl_offline.learners import learner_from_config
 from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.runs.footprint import state_shapes, step_operations
 from tests.logs import TINY, random_log
@@ -58,3 +59,8 @@ def test_it_learns_the_mean_action_and_leaves_a_float32_policy(tmp_path):
     assert "bf16" not in str(jax.make_jaxpr(act)(inside, jax.random.key(0)))
     with pytest.raises(jo.InputError, match="bfloat16 is True there"):
         jo.train(jo.BC(hidden=(32, 32)), log, **options)
+
+
+def test_a_learner_without_the_setting_lists_its_own():
+    with pytest.raises(jo.InputError, match=r"Choose from: learner\.gamma, learner\.rare_visits"):
+        learner_from_config({"name": "spibb", "bfloat16": True})
