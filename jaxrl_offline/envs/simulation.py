@@ -98,7 +98,7 @@ def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]
         actions = np.asarray(_decide(policies, memory, seed_array, time))
         check_actions(actions[playing], space)
         next_observations, rewards = observations.copy(), np.zeros(playing.shape)
-        terminated, truncated = np.zeros((2, *playing.shape), bool)
+        terminated, truncated = np.zeros_like(playing), np.zeros_like(playing)
         for policy, episode in zip(*np.nonzero(playing), strict=True):
             at = (policy, episode)
             action = actions[at].reshape(space.shape) if space.shape else actions[at].item()

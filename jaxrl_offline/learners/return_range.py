@@ -25,8 +25,8 @@ class RewardExtremes(struct.PyTreeNode):
     has returns in [0, 1] at any discount.
     """
 
-    ongoing: Float[Array, " 2"]
-    terminal: Float[Array, " 2"]
+    ongoing: Float[Array | np.ndarray, " 2"]
+    terminal: Float[Array | np.ndarray, " 2"]
     """Minus infinity when the log has no such row, as for `ongoing`."""
 
     @classmethod

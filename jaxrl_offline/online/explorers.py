@@ -56,7 +56,7 @@ class Explorers:
                 self._playing[trial] = not (row["terminated"][trial] or truncated)
             row["next_observations"] = self._observations
         for name in ("observations", "rewards", "next_observations"):
-            for offset, trial, *_ in np.argwhere(~np.isfinite(rows[name])):
+            for offset, trial, *_ in np.argwhere(~np.isfinite(rows[name]))[:1].tolist():
                 raise InputError(
                     f"The environment gave seed {self._seeds[trial]} {name} that are not finite, at its step "
                     f"{first + offset + 1:,}, warm-up included. Mend it, and repeat the command."

@@ -37,7 +37,7 @@ class Basis(struct.PyTreeNode):
         buffer, rng, space = evidence.buffer, np.random.default_rng(0), evidence.buffer.action_space
         blocks = space.size + 1 if isinstance(space, Discrete) else 2
         size = min(
-            evidence.within.sum() // (ROWS_PER_FEATURE * blocks), MAX_PAIR_FEATURES // blocks, MAX_STATE_FEATURES
+            int(evidence.within.sum()) // (ROWS_PER_FEATURE * blocks), MAX_PAIR_FEATURES // blocks, MAX_STATE_FEATURES
         )
         width = buffer.observation_size
         inputs = min(width, MAX_INPUTS, max(size - 2, 1))

@@ -152,7 +152,7 @@ def _strays(assessment: Assessment) -> bool:
     """Among features, ratios with a tail mark actions that are rare in some region, and may lead out of the log."""
     evidence, ratios = assessment.evidence, assessment.ratios
     assert ratios is not None
-    sequential = evidence.within.sum() > evidence.buffer.episodes
+    sequential = int(evidence.within.sum()) > evidence.buffer.episodes
     return sequential and not assessment.counted and _has_heavy_tail(ratios[evidence.within], MAX_STEP_TAIL_INDEX)
 
 

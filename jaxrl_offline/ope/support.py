@@ -87,7 +87,7 @@ def walked_support(evidence: Evidence, walks: Walks, target: Target) -> Support:
     places = [
         Unsupported(
             observation_text(walks.observations[step], buffer.schema),
-            action_text(walks, step, buffer, target),
+            action_text(walks, int(step), buffer, target),
             float(weights[step]),
         )
         for step in np.flatnonzero(flagged)[:PLACES]

@@ -67,7 +67,8 @@ class NewRows:
                 )
         allowed = self._scaling.allowed(observations)
         if allowed is not None and (rows := np.flatnonzero(~allowed.any(axis=1))).size:
-            raise table.error(rows[0], "none of the logged actions is allowed, so none can be recommended. Allow one.")
+            problem = "none of the logged actions is allowed, so none can be recommended. Allow one."
+            raise table.error(int(rows[0]), problem)
         return table, np.ascontiguousarray(observations)
 
     def report_columns(self, table: Table, also: Sequence[str] = ()) -> None:

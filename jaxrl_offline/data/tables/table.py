@@ -60,9 +60,9 @@ class Table:
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.place(int(row))}: {problem}")
 
-    def cell_error(self, row: int, column: str, advice: str) -> InputError:
-        text = self.cell(row, column)
-        return self.error(row, f"column {quoted(column)} is {quoted(text) if text else 'empty'}{advice}")
+    def cell_error(self, row: int | np.integer, column: str, advice: str) -> InputError:
+        text = self.cell(int(row), column)
+        return self.error(int(row), f"column {quoted(column)} is {quoted(text) if text else 'empty'}{advice}")
 
     def column_error(self, column: str, problem: str) -> InputError:
         return InputError(f"{self.name}: column {quoted(column)} {problem}")
