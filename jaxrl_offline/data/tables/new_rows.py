@@ -67,8 +67,7 @@ class NewRows:
                 )
         allowed = self._scaling.allowed(observations)
         if allowed is not None and (rows := np.flatnonzero(~allowed.any(axis=1))).size:
-            problem = "none of the logged actions is allowed, so none can be recommended. Allow one."
-            raise table.error(int(rows[0]), problem)
+            raise table.error(rows[0], "none of the logged actions is allowed, so none can be recommended. Allow one.")
         return table, np.ascontiguousarray(observations)
 
     def report_columns(self, table: Table, also: Sequence[str] = ()) -> None:

@@ -53,16 +53,16 @@ class Table:
             del self.columns[column]
         pa.default_memory_pool().release_unused()
 
-    def cell(self, row: int, column: str) -> str:
+    def cell(self, row: int | np.integer, column: str) -> str:
         value = self.columns[column][int(row)].as_py()
         return "" if value is None else tidy(str(value))
 
-    def error(self, row: int, problem: str) -> InputError:
+    def error(self, row: int | np.integer, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.place(int(row))}: {problem}")
 
     def cell_error(self, row: int | np.integer, column: str, advice: str) -> InputError:
-        text = self.cell(int(row), column)
-        return self.error(int(row), f"column {quoted(column)} is {quoted(text) if text else 'empty'}{advice}")
+        text = self.cell(row, column)
+        return self.error(row, f"column {quoted(column)} is {quoted(text) if text else 'empty'}{advice}")
 
     def column_error(self, column: str, problem: str) -> InputError:
         return InputError(f"{self.name}: column {quoted(column)} {problem}")
