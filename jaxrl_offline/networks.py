@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.bfloat16 import bfloat16_product
+from jaxrl_offline.pytree import PyTreeNode
 
 Model = TypeVar("Model")
 Aux = TypeVar("Aux")
@@ -37,7 +38,7 @@ class MLP(nn.Module):
         return features
 
 
-class Network(struct.PyTreeNode):
+class Network(PyTreeNode):
     """An MLP together with its parameters."""
 
     params: dict[str, Any]
@@ -62,7 +63,7 @@ class Network(struct.PyTreeNode):
         return jnp.asarray(self.module.apply({"params": self.params}, *inputs))
 
 
-class Trainable(struct.PyTreeNode, Generic[Model]):
+class Trainable(PyTreeNode, Generic[Model]):
     """Any pytree of networks, with the state of its Adam optimiser."""
 
     model: Model

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -15,9 +14,10 @@ from jaxrl_offline.data.kinds import is_table
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.pytree import PyTreeNode
 
 
-class Policy(struct.PyTreeNode):
+class Policy(PyTreeNode):
     """A pytree that turns raw observations into actions in the user's units.
 
     A subclass is a frozen dataclass. One without memory only defines `act`, with JAX operations.

@@ -5,7 +5,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -13,6 +12,7 @@ from jaxrl_offline.causal.dynamics import Situation, Walker, best_allowed, explo
 from jaxrl_offline.causal.model import CausalModel
 from jaxrl_offline.causal.outlook import Outlook, seeing_values
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 WALKERS = 128
@@ -21,7 +21,7 @@ LEARNING_RATE = 3e-3
 TARGET_RATE = 0.05
 
 
-class BeliefActor(struct.PyTreeNode):
+class BeliefActor(PyTreeNode):
     network: Network
     outlook: Outlook = static(Outlook(None, 1))
 

@@ -6,10 +6,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxrl_offline.causal.model import Belief, CausalModel
+from jaxrl_offline.pytree import PyTreeNode
 
 
 def draw(weights: Array, uniform: Array) -> Int[Array, ""]:
@@ -18,7 +18,7 @@ def draw(weights: Array, uniform: Array) -> Int[Array, ""]:
     return (cumulative < (1 - uniform) * cumulative[-1]).sum()
 
 
-class Arrival(struct.PyTreeNode):
+class Arrival(PyTreeNode):
     """A hidden state, and the symbols that it emitted."""
 
     member: Int[Array, ""]
@@ -43,7 +43,7 @@ class Arrival(struct.PyTreeNode):
         return cls(member, state, *(draw(table[member, state], uniforms[at]) for at, table in enumerate(emissions, 1)))
 
 
-class Situation(struct.PyTreeNode):
+class Situation(PyTreeNode):
     """All that an agent's choice may depend on."""
 
     belief: Belief
@@ -51,7 +51,7 @@ class Situation(struct.PyTreeNode):
     allowed: Bool[Array, " actions"]
 
 
-class Walker(struct.PyTreeNode):
+class Walker(PyTreeNode):
     """A planner's agent, which plays episode after episode in the model."""
 
     arrival: Arrival

@@ -5,7 +5,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
@@ -13,6 +12,7 @@ from jaxrl_offline.causal.likelihood import expected_counts, log_likelihood
 from jaxrl_offline.causal.tables import TINY, Tables, normalized
 from jaxrl_offline.data.sequences import Lanes
 from jaxrl_offline.networks import Trainable
+from jaxrl_offline.pytree import PyTreeNode
 
 EXPERT_SMOOTHING = 0.001
 """As a share of the other tables'. Smoothing the expert would be a prior belief that there is no confounding."""
@@ -29,7 +29,7 @@ def log_prior(tables: Tables, smoothing: ArrayLike) -> Array:
     return optax.tree.sum(optax.tree.mul(prior_counts(tables, smoothing), logs))
 
 
-class EM(struct.PyTreeNode):
+class EM(PyTreeNode):
     """Expectation-maximisation with momentum, which is dropped whenever it would lower the objective.
 
     Plain EM crawls when offline episodes far outnumber online ones, and stops short with a confounded answer.
@@ -61,7 +61,7 @@ class EM(struct.PyTreeNode):
         return optax.tree.where((objective >= self.objective) | (self.streak == 0), accepted, rejected)
 
 
-class Gradient(struct.PyTreeNode):
+class Gradient(PyTreeNode):
     """The paper's way: Adam on the tables' logits, with one random block of the log a step."""
 
     logits: Trainable[Tables]

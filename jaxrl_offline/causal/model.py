@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
@@ -16,11 +15,12 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet, position_of
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.pytree import PyTreeNode
 
 Belief = Float[Array, "members states"]
 
 
-class CausalModel(struct.PyTreeNode):
+class CausalModel(PyTreeNode):
     """A mixture of latent POMDPs: an episode starts in one member and stays there.
 
     Beliefs are those of an agent that chooses its own actions, so every prediction is one under do(action). Methods

@@ -4,13 +4,13 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_offline.causal.dynamics import Situation, Walker, best_allowed, exploring
 from jaxrl_offline.causal.model import CausalModel
 from jaxrl_offline.causal.outlook import Outlook, seeing_values
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 BELIEFS = 128
@@ -25,7 +25,7 @@ def multiplications(model: CausalModel, outlook: Outlook) -> int:
     return ROUNDS * outlook.lookahead * BELIEFS**2 * actions * observations * rewards * members * states
 
 
-class AlphaVectors(struct.PyTreeNode):
+class AlphaVectors(PyTreeNode):
     """Each vector is the exact value, by state, of one way to go on, so the best is a lower bound on the optimum."""
 
     vectors: Float[Array, "stages vectors members states"]

@@ -6,16 +6,16 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_offline.data.sequences import UNKNOWN
+from jaxrl_offline.pytree import PyTreeNode
 
 TINY = 1e-30
 """Keeps a division or a logarithm finite."""
 
 
-class Tables(struct.PyTreeNode):
+class Tables(PyTreeNode):
     """Each row is a distribution over the last axis. A state emits its observation, reward and ending on arrival."""
 
     start: Float[Array, "*members states"]

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_offline.data.options import DataOptions
@@ -13,10 +12,11 @@ from jaxrl_offline.data.schema import Reading, Schema
 from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.draws import row_draws
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 
-class Batch(struct.PyTreeNode):
+class Batch(PyTreeNode):
     """Transitions in the networks' units. Discrete actions are one-hot."""
 
     observations: Float[Array, "batch features"]
@@ -38,7 +38,7 @@ class Batch(struct.PyTreeNode):
         return jnp.where(self.has_target, losses, 0).sum(axis=-1) / jnp.maximum(self.has_target.sum(), 1)
 
 
-class ReplayBuffer(struct.PyTreeNode):
+class ReplayBuffer(PyTreeNode):
     """A log in the user's units, one row per decision, episode after episode.
 
     Build one with `load_dataset` or `from_arrays`.

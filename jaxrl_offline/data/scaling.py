@@ -4,20 +4,20 @@ from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_offline.data.schema import Schema, codes_of
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 # Weights on a feature that never varied are untrained, so a new value there must not reach them.
 MUTING_SPREAD = 1e30
 
 
-class Scaling(struct.PyTreeNode):
+class Scaling(PyTreeNode):
     observation_mean: HostOrDevice
     observation_std: HostOrDevice
     reward_unit: HostOrDevice

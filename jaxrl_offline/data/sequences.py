@@ -4,12 +4,12 @@ from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.pytree import PyTreeNode
 
 UNKNOWN = -1
 """The symbol of what was not logged, or was never seen in training."""
@@ -18,7 +18,7 @@ EMPTY_CELL = float(np.finfo(np.float32).min)
 """Stands for NaN in an alphabet, so that an empty cell equals itself."""
 
 
-class Alphabet(struct.PyTreeNode):
+class Alphabet(PyTreeNode):
     """The values that a log holds. A value's symbol is its position here."""
 
     observations: HostOrDevice
@@ -45,7 +45,7 @@ def position_of(matches: Array) -> Array:
     return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
 
 
-class Lanes(struct.PyTreeNode):
+class Lanes(PyTreeNode):
     """Episodes end to end in lanes of one length, so that a long one does not pad the short ones.
 
     An episode of n steps has n + 1 positions. All arrays but `events` are indexed by block, time and lane.
@@ -60,7 +60,7 @@ class Lanes(struct.PyTreeNode):
     """How many identical episodes this one stands for, scaled down if offline ones dominate. 0 in padding."""
 
 
-class Sequences(struct.PyTreeNode):
+class Sequences(PyTreeNode):
     alphabet: Alphabet
     has_first_rewards: HostOrDevice
     tried: HostOrDevice

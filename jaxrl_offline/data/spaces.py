@@ -4,18 +4,18 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Float
 
 from jaxrl_offline.data.names import plain_number
 from jaxrl_offline.data.schema import Labels, are_text, codes_of
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 # NumPy on the host, a JAX array once placed on a device.
 HostOrDevice: TypeAlias = Any
 
 
-class Discrete(struct.PyTreeNode):
+class Discrete(PyTreeNode):
     """A choice among labels in ascending order, which need not be consecutive."""
 
     labels: HostOrDevice
@@ -49,7 +49,7 @@ class Discrete(struct.PyTreeNode):
         return {"kind": self.kind, "labels": list(self.user_labels)}
 
 
-class Box(struct.PyTreeNode):
+class Box(PyTreeNode):
     """Continuous actions, with a lower and an upper bound for each dimension."""
 
     low: HostOrDevice

@@ -2,19 +2,19 @@
 
 from typing import Any, ClassVar, TypeAlias
 
-from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_bellman_targets
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Fraction
 
 Metrics: TypeAlias = dict[str, Array]
 
 
-class Learner(struct.PyTreeNode):
+class Learner(PyTreeNode):
     """A frozen dataclass that is its own config. Numeric settings are leaves; those that change shapes are static.
 
     `init`, `step`, `measure`, `finish`, `policy` and `critic` are pure. State holds arrays only. `inputs` is one

@@ -5,7 +5,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -17,6 +16,7 @@ from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import LabelledPolicy, Policy, takes_rows
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Positive, Size, Widths, static
 
 
@@ -31,7 +31,7 @@ class ClonedPolicy(LabelledPolicy):
         return jax.nn.softmax(logits, where=self.scaling.allowed(jnp.asarray(observation)))
 
 
-class BCState(struct.PyTreeNode):
+class BCState(PyTreeNode):
     scaling: Scaling
     network: Trainable[Network]
 

@@ -19,6 +19,7 @@ from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
 
 
@@ -54,7 +55,7 @@ class BCQPolicy(Policy):
         return space.decode(jnp.take_along_axis(actions, best, axis=-2)[..., 0, :])
 
 
-class BCQState(struct.PyTreeNode):
+class BCQState(PyTreeNode):
     scaling: Scaling
     vae: Trainable[VAE]
     critics: Trainable[Critics]

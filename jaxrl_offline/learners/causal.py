@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Field
 
@@ -19,6 +18,7 @@ from jaxrl_offline.causal.tables import Tables
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.sequences import Lanes, Sequences
 from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Positive, Size, static
 
 WARM_UP_STEPS = 30
@@ -29,7 +29,7 @@ KEPT_GAP = 0.025
 """Restarts are left out if they trail the best by more than this many nats a position, and 10 in all."""
 
 
-class CausalState(struct.PyTreeNode):
+class CausalState(PyTreeNode):
     restarts: EM | Gradient
     model: CausalModel
     """The restarts' mixture. `finish` brings it and the plan up to date."""

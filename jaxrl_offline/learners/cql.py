@@ -9,7 +9,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -26,6 +25,7 @@ from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -55,7 +55,7 @@ def summed_soft_maxima(
     return (shares * soft_maxima).sum()
 
 
-class CQLState(struct.PyTreeNode):
+class CQLState(PyTreeNode):
     """For continuous actions."""
 
     scaling: Scaling

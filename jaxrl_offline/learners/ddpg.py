@@ -5,7 +5,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -15,10 +14,11 @@ from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
 
 
-class ActorCriticState(struct.PyTreeNode):
+class ActorCriticState(PyTreeNode):
     scaling: Scaling
     actor: Trainable[Network]
     critics: Trainable[Critics]

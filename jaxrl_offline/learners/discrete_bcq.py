@@ -5,7 +5,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -16,6 +15,7 @@ from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import takes_rows
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
 
 
@@ -45,7 +45,7 @@ class DiscreteBCQPolicy(GreedyPolicy):
         return mask_unlikely(self.q(features), only_allowed(self.classifier(features), allowed), self.threshold)
 
 
-class DiscreteBCQState(struct.PyTreeNode):
+class DiscreteBCQState(PyTreeNode):
     scaling: Scaling
     q: Trainable[Network]
     classifier: Trainable[Network]

@@ -6,7 +6,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -16,13 +15,14 @@ from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Positive, Rate, Size, Widths, static
 
 TIME_FEATURES = 2
 FINAL_RATE_SHARE = 0.01
 
 
-class FQEInputs(struct.PyTreeNode):
+class FQEInputs(PyTreeNode):
     """The policy's actions over the log, encoded like the logged ones; probabilities if they are discrete."""
 
     next_actions: HostOrDevice
@@ -37,7 +37,7 @@ class FQEInputs(struct.PyTreeNode):
     """By episode, how often a bootstrap resample holds it."""
 
 
-class FQEState(struct.PyTreeNode):
+class FQEState(PyTreeNode):
     q: Trainable[Network]
     target_q: Network
 

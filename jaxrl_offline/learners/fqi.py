@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -13,10 +12,11 @@ from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, only_allowed
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Positive, Size, Widths, static
 
 
-class FQIState(struct.PyTreeNode):
+class FQIState(PyTreeNode):
     scaling: Scaling
     q: Trainable[Network]
     frozen_q: Network

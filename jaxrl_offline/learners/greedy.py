@@ -4,7 +4,6 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -12,6 +11,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import LabelledPolicy, takes_rows
+from jaxrl_offline.pytree import PyTreeNode
 
 
 def only_allowed(
@@ -41,7 +41,7 @@ class GreedyPolicy(LabelledPolicy):
         return best if allowed is None else best * allowed  # All zero where none is allowed.
 
 
-class QState(struct.PyTreeNode):
+class QState(PyTreeNode):
     scaling: Scaling
     q: Trainable[Network]
     target_q: Network

@@ -6,7 +6,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -19,6 +18,7 @@ from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Level, NonNegative, Positive, Rate, Size, Widths, static
 
 LOG_STD_RANGE = (-5.0, 2.0)
@@ -28,7 +28,7 @@ def expectile_losses(errors: Array, expectile: ArrayLike) -> Array:
     return jnp.where(errors > 0, expectile, 1 - jnp.asarray(expectile)) * errors**2
 
 
-class GaussianActor(struct.PyTreeNode):
+class GaussianActor(PyTreeNode):
     mean: Network
     log_std: Float[Array, " action"]
     """The same in every state."""
@@ -38,7 +38,7 @@ class GaussianActor(struct.PyTreeNode):
         return norm.logpdf(actions, jnp.tanh(self.mean(observations)), std).sum(axis=-1)
 
 
-class IQLState(struct.PyTreeNode):
+class IQLState(PyTreeNode):
     scaling: Scaling
     value: Trainable[Network]
     actor: Trainable[GaussianActor]

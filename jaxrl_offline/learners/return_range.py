@@ -4,11 +4,11 @@ from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.pytree import PyTreeNode
 
 
 def discounted_steps(gamma: ArrayLike, steps: ArrayLike) -> Array:
@@ -18,7 +18,7 @@ def discounted_steps(gamma: ArrayLike, steps: ArrayLike) -> Array:
     return jnp.where((gamma == 1) | (steps == 0), steps, geometric)
 
 
-class RewardExtremes(struct.PyTreeNode):
+class RewardExtremes(PyTreeNode):
     """The largest logged reward and the largest negated one, in the networks' units.
 
     Terminal rewards are kept apart because an episode collects at most one: a log rewarded only by a final 0 or 1

@@ -5,7 +5,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -18,6 +17,7 @@ from jaxrl_offline.data.states import States
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.tabular.counts import CountedLog, Transitions
 from jaxrl_offline.tabular.table_policy import TablePolicy, among_allowed
 
@@ -29,7 +29,7 @@ TABLES_IN_USE = 8
 WORST_LENGTH = 10
 
 
-class TabularState(struct.PyTreeNode):
+class TabularState(PyTreeNode):
     scaling: Scaling
     observations: Float[Array, "states width"]
     values: Float[Array, " states"]

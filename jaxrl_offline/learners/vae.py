@@ -4,20 +4,20 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch
 from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.networks import Network
+from jaxrl_offline.pytree import PyTreeNode
 
 LATENTS_PER_ACTION = 2
 LOG_STD_RANGE = (-4.0, 15.0)
 LATENT_CLIP = 0.5
 
 
-class VAE(struct.PyTreeNode):
+class VAE(PyTreeNode):
     encoder: Network
     decoder: Network
 

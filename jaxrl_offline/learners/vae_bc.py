@@ -4,7 +4,6 @@ from functools import partial
 from typing import ClassVar
 
 import jax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -16,6 +15,7 @@ from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import NonNegative, Positive, Size, Widths, static
 
 
@@ -33,7 +33,7 @@ class GeneratorPolicy(Policy):
         return self.scaling.action_space.decode(actions)
 
 
-class VAEBCState(struct.PyTreeNode):
+class VAEBCState(PyTreeNode):
     scaling: Scaling
     vae: Trainable[VAE]
 

@@ -6,12 +6,12 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Float
 
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.pytree import PyTreeNode
 
 BLOCK_ROWS = 2048
 MAX_STATE_FEATURES = 128
@@ -22,7 +22,7 @@ OUTLIER = 6
 FREQUENCIES = (0.7, 1.5, 3.0)
 
 
-class Basis(struct.PyTreeNode):
+class Basis(PyTreeNode):
     scaling: Scaling
     projection: Array
     """The identity, unless there are too many inputs."""

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -15,10 +14,11 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.growing import GrowingBuffer
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
 
 
-class Trials(struct.PyTreeNode):
+class Trials(PyTreeNode):
     """What each trial reads and never changes. Every array has a leading trial axis."""
 
     learner: Learner
@@ -26,7 +26,7 @@ class Trials(struct.PyTreeNode):
     inputs: Any
 
 
-class Progress(struct.PyTreeNode):
+class Progress(PyTreeNode):
     """What training changes and checkpoints hold. Every array has a leading trial axis."""
 
     state: Any

@@ -5,14 +5,14 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Float
 
 from jaxrl_offline.data.spaces import HostOrDevice
+from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
 
-class Counts(struct.PyTreeNode):
+class Counts(PyTreeNode):
     """A pair is a logged state and action. A move is a logged pair and next state."""
 
     state: HostOrDevice
@@ -63,7 +63,7 @@ class Transitions:
         )
 
 
-class CountedLog(struct.PyTreeNode):
+class CountedLog(PyTreeNode):
     """What a tabular learner reads."""
 
     observations: HostOrDevice

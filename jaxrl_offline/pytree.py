@@ -1,0 +1,34 @@
+"""The base of every pytree class here."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+from flax import struct
+
+
+@dataclass_transform(field_specifiers=(struct.field,), frozen_default=True)
+class PyTreeNode:
+    """A subclass is a frozen dataclass. Its fields are children, unless made with `struct.field(pytree_node=False)`.
+
+    It stands in for flax's class of this name, which uses `jax.tree_util.register_dataclass`. JAX finds two such
+    structures equal even if their classes differ, so when hashes collide `jit` runs the code of the wrong class.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__()
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, **options)(cls))  # type: ignore[arg-type]
+        children = [field.name for field in fields if field.metadata.get("pytree_node", True)]
+        static = [field.name for field in fields if field.name not in children]
+        keys = [jax.tree_util.GetAttrKey(name) for name in children]
+
+        def flatten(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+            return [(key, getattr(node, key.name)) for key in keys], tuple(getattr(node, name) for name in static)
+
+        def unflatten(static_values: tuple[Any, ...], child_values: Any) -> Any:
+            return cls(**dict(zip(static + children, (*static_values, *child_values), strict=True)))
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]

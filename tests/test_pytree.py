@@ -1,0 +1,54 @@
+"""Compiled code is looked up by a pytree's structure, so classes with like fields must not have equal structures."""
+
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import struct
+
+import jaxrl_offline as jo
+from jaxrl_offline.settings import static
+
+
+def always(action, actions):
+    class Always(jo.DiscretePolicy):
+        def probabilities(self, observation):
+            return jax.nn.one_hot(action, actions)
+
+    return Always()
+
+
+def test_policies_with_like_fields_each_take_their_own_action():
+    count = 60  # A mix-up needs two hashes to collide, which is likely only among many.
+    taken = [int(always(action, count).act(np.zeros(1), jax.random.key(0))) for action in range(count)]
+    assert taken == list(range(count))
+
+
+def test_no_two_policies_or_learners_of_different_classes_have_equal_structures():
+    trees = [always(0, 2), always(1, 2), *(cls() for cls in jo.LEARNERS.values())]
+    for one, other in itertools.combinations(trees, 2):
+        assert jax.tree.structure(one) != jax.tree.structure(other), (one, other)
+
+
+class Scaled(jo.Policy):
+    weights: jax.Array
+    power: int = struct.field(pytree_node=False)
+    offset: float = 0.0
+    name: str = static("scaled")
+
+    def act(self, observation, key):
+        return (self.weights * observation) ** self.power + self.offset
+
+
+def test_fields_are_named_leaves_unless_static():
+    policy = Scaled(jnp.array(2.0), 3, 1.0)
+    assert [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(policy)] == [".weights", ".offset"]
+    assert jax.tree.map(lambda leaf: 2 * leaf, policy) == Scaled(4.0, 3, 2.0)
+    act = jax.jit(Scaled.act)
+    variants = [policy, policy.replace(power=2), policy.replace(offset=0.5)]
+    assert [act(each, 1.0, None) for each in variants] == [9, 5, 8.5]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        policy.power = 2
