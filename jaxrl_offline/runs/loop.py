@@ -87,6 +87,7 @@ def fit(
     watch = DivergenceWatch(learner.name, lambda: [each for stack in stacks for each in stack.feed.possible_values()])
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     length = min(*intervals, settings.steps)
+    alone = jax.process_count() == 1  # Other hosts would not join in saving after an error here.
     shown = show_progress and is_first_host()
     title = f"{learner.name} on {stacks[0].feed.placement.describe()}"
     bar = progress_bar(shown, desc=title, initial=step, total=settings.steps, unit="step")
@@ -101,9 +102,16 @@ def fit(
                 saving = folder and (finished or step % settings.checkpoint_every == 0)
                 rolling = settings.rollout_every and step % settings.rollout_every == 0
                 current = on_host(finish) if finished or saving or rolling else None
-                extras = roll_out(current) if roll_out and rolling and current else {}
-                rows = _metric_rows(start, step, seeds, failed_at, metrics, extras)
+                rows = _metric_rows(start, step, seeds, failed_at, metrics)
                 watch.mark(rows)
+                try:
+                    extras = roll_out(current) if roll_out and rolling and current else {}
+                except Exception:
+                    if folder and alone:
+                        folder.append_metrics(rows)
+                        folder.checkpoints.save(step, current, settings.keep_checkpoints)
+                    raise
+                rows = [row | extras.get(row["trial"], {}) for row in rows]
                 history += rows
                 bar.update(step - start)
 
@@ -115,8 +123,7 @@ def fit(
                     for listener in listeners:
                         listener(rows)
                 except Exception:
-                    # Other hosts would not join in saving.
-                    if folder and not saving and jax.process_count() == 1:
+                    if folder and alone and not saving:
                         folder.checkpoints.save(step, on_host(finish), settings.keep_checkpoints)
                     raise
         finally:
@@ -172,9 +179,7 @@ def _side_by_side(results: list[tuple[np.ndarray, dict[str, np.ndarray]]]) -> tu
     return np.concatenate([failed_at for failed_at, _ in results]), metrics
 
 
-def _metric_rows(
-    start: int, step: int, seeds: list[int], failed_at: np.ndarray, metrics: list[Row], extras: dict[int, Row]
-) -> list[Row]:
+def _metric_rows(start: int, step: int, seeds: list[int], failed_at: np.ndarray, metrics: list[Row]) -> list[Row]:
     """A row for each trial that ran in this chunk. A failed trial's last row says so."""
     rows = []
     for trial, seed in enumerate(seeds):
@@ -184,5 +189,5 @@ def _metric_rows(
             row["status"] = "failed"
         elif failed_at[trial]:
             continue
-        rows.append(row | metrics[trial] | extras.get(trial, {}))
+        rows.append(row | metrics[trial])
     return rows

@@ -46,6 +46,11 @@ class Unseeded(Drip):
         return np.random.default_rng().random(1, np.float32), *super().step(action)[1:]
 
 
+class Broken(Drip):
+    def step(self, action):
+        raise ConnectionError("the simulator is down")
+
+
 class Gauges(Drip):
     """A small feature, a large one, and a large one that does not move."""
 
@@ -60,6 +65,7 @@ class Gauges(Drip):
 
 
 gym.register("Gauges-v0", Gauges, max_episode_steps=50)
+gym.register("Broken-v0", Broken, max_episode_steps=3)
 gym.register("Drip-v0", Drip, max_episode_steps=3)
 gym.register("OneDrip-v0", Drip, max_episode_steps=3, kwargs={"ends_at": 1})
 gym.register("Aim-v0", Aim, max_episode_steps=1)

@@ -10,7 +10,7 @@ from jaxrl_offline.envs.reference_returns import normalized_score
 from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.runs.divergence import PossibleValues
 from tests.commands import command, json_of
-from tests.logs import TINY, random_arrays, random_log
+from tests.logs import TINY, assert_identical, random_arrays, random_log
 
 
 @pytest.mark.parametrize(("env", "value", "logged_q"), [("Drip-v0", 1.75, 2), ("OneDrip-v0", 1, 1)])
@@ -21,6 +21,17 @@ def test_the_critics_estimate_covers_the_same_steps_as_the_return(env, value, lo
     assert row["mean_discounted_return"] == value
     assert (row["critic_estimate"], row["logged_q"]) == pytest.approx((value, logged_q), abs=0.01)
     assert jo.rollout(run, gamma=0.9).trials[0].critic_estimate is None
+
+
+def test_a_simulator_that_raises_loses_no_training(tmp_path):
+    log, settings = jo.collect("Drip-v0", steps=12), {"seeds": 2, "steps": 12, "log_every": 4}
+    with pytest.raises(Exception, match="the simulator is down"):
+        jo.train(TINY["fqi"], log, env="Broken-v0", rollout_every=8, out=tmp_path, **settings)
+    assert jo.restore(tmp_path).step == 8
+    resumed = jo.train(TINY["fqi"], log, env="Broken-v0", out=tmp_path, **settings)
+    unbroken = jo.train(TINY["fqi"], log, env="Broken-v0", **settings)
+    assert resumed.metrics == unbroken.metrics
+    assert_identical(resumed.progress, unbroken.progress)
 
 
 def test_the_estimate_is_of_the_first_states_and_in_the_users_units():
