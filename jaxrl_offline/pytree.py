@@ -1,10 +1,13 @@
 """The base of every pytree class here."""
 
 import dataclasses
+import inspect
 from typing import Any, Self, dataclass_transform
 
 import jax
 from flax import struct
+
+from jaxrl_offline.errors import InputError
 
 
 @dataclass_transform(field_specifiers=(struct.field,), frozen_default=True)
@@ -18,6 +21,12 @@ class PyTreeNode:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__()
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, **options)(cls))  # type: ignore[arg-type]
+        annotated = inspect.get_annotations(cls)
+        if ignored := [field.name for field in fields if field.name in vars(cls) and field.name not in annotated]:
+            raise InputError(
+                f'{cls.__name__} sets the inherited field "{ignored[0]}" without a type, so the value would be '
+                "ignored. Declare it as the parent class does."
+            )
         children = [field.name for field in fields if field.metadata.get("pytree_node", True)]
         static = [field.name for field in fields if field.name not in children]
         keys = [jax.tree_util.GetAttrKey(name) for name in children]

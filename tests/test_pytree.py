@@ -43,6 +43,17 @@ class Scaled(jo.Policy):
         return (self.weights * observation) ** self.power + self.offset
 
 
+def test_a_new_default_takes_effect_or_is_refused():
+    class Shifted(Scaled):
+        offset: float = 5.0
+
+    assert Shifted(1.0, 1).act(1.0, None) == 6
+    with pytest.raises(jo.InputError, match='"learning_rate" without a type'):
+
+        class Fast(jo.FQI):
+            learning_rate = 0.05
+
+
 def test_fields_are_named_leaves_unless_static():
     policy = Scaled(jnp.array(2.0), 3, 1.0)
     assert [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(policy)] == [".weights", ".offset"]

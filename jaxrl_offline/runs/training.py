@@ -80,7 +80,10 @@ def train(
 
 def checked_learner(learner: Learner) -> Learner:
     if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
-        raise InputError("Training needs an instance of a learner in jaxrl_offline.LEARNERS, such as BCQ().")
+        raise InputError(
+            "Training needs an instance of a learner, such as BCQ(), whose class is in jaxrl_offline.LEARNERS under "
+            "its own `name`."
+        )
     return validated(learner, prefix="learner.")
 
 
