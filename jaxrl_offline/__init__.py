@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl_offline.api import *  # noqa: F403
 
+__version__ = "0.1.0"
+
 
 def __getattr__(name: str) -> Any:
     # JAX loads on first use: --help stays instant, and the command line can configure devices beforehand.

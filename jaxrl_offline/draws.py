@@ -1,7 +1,7 @@
-"""JAX's own random numbers, bit for bit, in code that a CPU runs faster.
+"""Random numbers that follow from a seed alone, and are the same on every device.
 
-There JAX makes each draw a loop of tiny kernels, which takes a third of a small network's step. Written out, the same
-Threefry-2x32 (Salmon and others, 2011) is one kernel.
+They are JAX's own Threefry-2x32 numbers (Salmon and others, 2011), bit for bit. On a CPU JAX makes each draw a loop of
+tiny kernels, which takes a third of a small network's step, so there the generator is written out as one kernel.
 """
 
 import math
@@ -12,27 +12,45 @@ from jax.extend.random import define_prng_impl
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxrl_offline.platforms import by_platform
+
+GENERATOR = "threefry2x32"
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
+def seed_key(seed: ArrayLike) -> PRNGKeyArray:
+    """Make a seed's key, whatever JAX's default generator is.
+
+    Under `vmap`, the generator `rbg` draws every trial's numbers from the first trial's key.
+    """
+    return jax.random.key(seed, impl=GENERATOR)
+
+
 def row_draws(key: PRNGKeyArray, count: int, rows: ArrayLike) -> Array:
-    """As `jax.random.randint` from 0."""
-    return jax.random.randint(_inlined(key), (count,), 0, rows)
+    """Draw `count` row numbers below `rows`, as `jax.random.randint` does."""
+    return by_platform(
+        cpu=lambda: jax.random.randint(_inlined(key), (count,), 0, rows),
+        accelerator=lambda: jax.random.randint(key, (count,), 0, rows),
+    )
 
 
 def normal_draws(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """As `jax.random.normal`, in a kernel of its own. Fused into a network's input, it draws one number at a time."""
+    """Draw standard normal numbers, as `jax.random.normal` does."""
 
     def draw() -> Array:
         return jax.random.normal(_inlined(key), (math.prod(shape),))
 
-    # XLA fuses across an optimisation barrier, but not out of a branch.
-    return jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw).reshape(shape)
+    def in_its_own_kernel() -> Array:
+        # Fused into a network's input, a CPU draws one number at a time. XLA fuses across an optimisation barrier,
+        # but not out of a branch.
+        return jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw).reshape(shape)
+
+    return by_platform(cpu=in_its_own_kernel, accelerator=lambda: jax.random.normal(key, shape))
 
 
 def _inlined(key: PRNGKeyArray) -> PRNGKeyArray:
-    is_threefry = jax.random.key_impl(key) == "threefry2x32"
+    is_threefry = jax.random.key_impl(key) == GENERATOR
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_INLINED) if is_threefry else key
 
 
@@ -68,7 +86,7 @@ def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
 
 _INLINED = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+    seed=lambda seed: jax.random.key_data(seed_key(seed)),
     split=_split,
     random_bits=_random_bits,
     fold_in=_fold_in,

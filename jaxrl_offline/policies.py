@@ -16,12 +16,44 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.pytree import PyTreeNode
 
+_DECIDING_METHODS = (
+    "act",
+    "start",
+    "observe_first_reward",
+    "decide",
+    "observe",
+    "probabilities",
+    "probabilities_given",
+    "log_density",
+    "q_values",
+)
+
+
+def _in_full_precision(method: Any) -> Callable[..., Any]:
+    @wraps(method, updated=())
+    def wrapper(policy: Any, *arguments: Any, **keywords: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return method.__get__(policy, type(policy))(*arguments, **keywords)
+
+    return wrapper
+
 
 class Policy(PyTreeNode):
     """A pytree that turns raw observations into actions in the user's units.
 
     A subclass is a frozen dataclass. One without memory only defines `act`, with JAX operations.
+
+    Its methods multiply matrices in full float32, where an accelerator would by default round the factors. So the
+    policy that is evaluated on one device is the policy that is deployed on another.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in _DECIDING_METHODS:
+            owner = next((base for base in cls.__mro__ if name in vars(base)), Policy)
+            already_done = owner is not cls and issubclass(owner, Policy)
+            if not already_done and callable(method := vars(owner)[name]) and hasattr(method, "__get__"):
+                setattr(cls, name, _in_full_precision(method))
 
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:
         raise InputError(f"{type(self).__name__} does not define act, so it cannot decide from one observation alone.")

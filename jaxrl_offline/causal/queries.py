@@ -22,6 +22,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.sequences import UNKNOWN
 from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.settings import Count, Fraction, Seed, validated
@@ -54,7 +55,7 @@ def plan(
     """The policy that planning in `model` finds. A horizon of None is infinite."""
     query = validated(_Query(horizon, seed=seed, gamma=gamma, planner=planner))
     outlook = Outlook.of(query.horizon, query.gamma)
-    return BeliefPolicy(model, _plan(jax.random.key(seed), model, query.gamma, outlook, planner, ACTOR_CRITIC_UPDATES))
+    return BeliefPolicy(model, _plan(seed_key(seed), model, query.gamma, outlook, planner, ACTOR_CRITIC_UPDATES))
 
 
 _plan = jax.jit(make_plan, static_argnums=(3, 4, 5))
@@ -135,7 +136,7 @@ def _episodes(
     if isinstance(policy, BeliefPolicy):
         _check_same_words(policy.scaling, model.scaling)
     # Whole blocks, so that a new count seldom compiles anew.
-    keys = jax.random.split(jax.random.key(query.seed), (-(-query.episodes // _BLOCK_EPISODES), _BLOCK_EPISODES))
+    keys = jax.random.split(seed_key(query.seed), (-(-query.episodes // _BLOCK_EPISODES), _BLOCK_EPISODES))
     blocks = [_play(model, policy, block, query.epsilon, query.horizon, privileged) for block in keys]
     arrivals, actions = jax.tree.map(lambda *parts: np.concatenate(parts)[: query.episodes], *blocks)
     playing = np.cumsum(arrivals.ending[:, :-1], axis=1) == 0

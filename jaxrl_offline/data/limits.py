@@ -1,5 +1,10 @@
 """The sizes past which a log is refused."""
 
+import math
+import os
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
 import psutil
 
 from jaxrl_offline.errors import InputError
@@ -9,17 +14,54 @@ MAX_CATEGORIES = 1000
 MAX_COLUMNS = 10_000
 """Of a table, and also of the features that its columns become."""
 
+MEMORY_VARIABLE = "JAXRL_OFFLINE_MEMORY_GB"
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
 # Checking and converting hold up to this many copies of the data at once.
 _WORKING_COPIES = 4
 
 
+def usable_memory() -> int:
+    """Return the bytes that this process may use: the machine's, unless its job or container is given fewer."""
+    if not (override := os.environ.get(MEMORY_VARIABLE)):
+        return min([psutil.virtual_memory().total, *_cgroup_limits()])
+    with suppress(ValueError):
+        if 0 < float(override) < math.inf:
+            return math.ceil(float(override) * 1e9)
+    raise InputError(f'{MEMORY_VARIABLE} is "{override}". Give a number of gigabytes, such as 64, or unset it.')
+
+
 def memory_limit() -> int:
-    return int(psutil.virtual_memory().total // _WORKING_COPIES)
+    """Return the most bytes that one set of arrays may take."""
+    return usable_memory() // _WORKING_COPIES
 
 
 def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "Use fewer episodes") -> None:
     if size > (limit := memory_limit()):
         raise InputError(
-            f"{what} {size / 1e9:,.1f} GB; the limit is a quarter of this machine's memory, "
-            f"{limit / 1e9:,.1f} GB. {remedy} or a larger machine."
+            f"{what} {gigabytes(size)}; the limit is a quarter of this machine's memory, or of its job's or "
+            f"container's: {gigabytes(limit)}. {remedy} or more memory. If this process may really use more than "
+            f"{gigabytes(usable_memory())}, set {MEMORY_VARIABLE}."
         )
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e9:.2g} GB"
+
+
+def _cgroup_limits() -> list[int]:
+    """Read the memory limits that Slurm, Docker and Kubernetes set, in cgroups of either version.
+
+    The limit of every enclosing group binds too: Slurm sets it on the job, of which a process's group is a part.
+    """
+    files = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = PurePosixPath(path.lstrip("/"))
+        if not controllers:
+            files += [CGROUP_ROOT / each / "memory.max" for each in (group, *group.parents)]
+        elif "memory" in controllers.split(","):
+            files += [CGROUP_ROOT / "memory" / each / "memory.limit_in_bytes" for each in (group, *group.parents)]
+    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(limit) for limit in limits if limit != "max"]

@@ -12,7 +12,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import PLURALS, optional_columns, time_steps
 from jaxrl_offline.data.kinds import HDF5_SUFFIXES, table_format
 from jaxrl_offline.data.naming import action_names, column_names
-from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.saving import appearing_whole, output_path
 from jaxrl_offline.errors import InputError
 
 
@@ -24,7 +24,7 @@ class Destination:
     @classmethod
     def of(cls, name: str | os.PathLike[str]) -> Self:
         """Checked before collecting, which can take long. A dataset is never overwritten."""
-        path, text = Path(name).expanduser(), os.fspath(name)
+        path, text = output_path(name), os.fspath(name)
         if minari_datasets.is_id(text) and not ("/" in text and Path(path.parts[0]).is_dir()):
             destination = cls(minari_datasets.folder_of(text), text)
         elif minari_datasets.is_id(path.name):

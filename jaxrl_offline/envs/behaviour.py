@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy.special import ndtr, ndtri
 
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 
@@ -114,7 +115,7 @@ def _start(policy: Policy, row: Array, reward: Array) -> Any:
 
 @jax.jit
 def _decide(policy: Policy, memory: Any, seed: Array, decision: Array) -> Array:
-    return policy.decide(memory, jax.random.fold_in(jax.random.key(seed), decision))
+    return policy.decide(memory, jax.random.fold_in(seed_key(seed), decision))
 
 
 @jax.jit

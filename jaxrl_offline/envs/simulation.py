@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_offline.data.structured import FlatObservations
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.envs.spaces import check_actions, make_env
 from jaxrl_offline.envs.task_env import first_reward
 from jaxrl_offline.policies import Policy
@@ -117,7 +118,7 @@ def _start(policy: Policy, observations: Array, rewards: Array) -> Any:
 
 @jax.jit
 def _decide(policies: Policy, memory: Any, seeds: Array, time: Array) -> Array:
-    keys = jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), time))(seeds)
+    keys = jax.vmap(lambda seed: jax.random.fold_in(seed_key(seed), time))(seeds)
     return jax.vmap(lambda policy, memory: jax.vmap(policy.decide)(memory, keys))(policies, memory)
 
 

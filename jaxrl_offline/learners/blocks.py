@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from jaxrl_offline.platforms import by_platform
+
 MOST_BLOCKS = 16
 
 
@@ -24,4 +26,4 @@ def value_and_grad_in_blocks(total: Callable[..., Array], model: Any, rows: tupl
         blocks = tuple(array.reshape(count, -1, *array.shape[1:]) for array in rows)
         return jax.lax.scan(add_block, (jnp.zeros(()), optax.tree.zeros_like(model)), blocks)[0]
 
-    return jax.lax.platform_dependent(cpu=in_blocks, default=lambda: of_rows(model, *rows))
+    return by_platform(cpu=in_blocks, accelerator=lambda: of_rows(model, *rows))

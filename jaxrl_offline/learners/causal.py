@@ -17,6 +17,7 @@ from jaxrl_offline.causal.sizing import MAX_STATES
 from jaxrl_offline.causal.tables import Tables
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.sequences import Lanes, Sequences
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Positive, Size, static
@@ -133,7 +134,7 @@ class Causal(Learner):
         assert self.horizon and self.lookahead
         outlook = Outlook(None if self.horizon == "inf" else self.horizon, self.lookahead)
         # A fixed key: the plan depends on the model alone, and not on when checkpoints were taken.
-        return make_plan(jax.random.key(0), model, self.gamma, outlook, self.planner, self.actor_critic_updates)
+        return make_plan(seed_key(0), model, self.gamma, outlook, self.planner, self.actor_critic_updates)
 
 
 def _lanes(buffer: ReplayBuffer, inputs: Sequences | None) -> Lanes:

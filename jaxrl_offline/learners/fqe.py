@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.episodes import check_bellman_targets
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
 from jaxrl_offline.networks import Network, Trainable
@@ -112,7 +113,7 @@ class FQE(Learner):
         """Add the whole log's mean Bellman error: an exact regression leaves none, but Adam plays down rare rewards."""
 
         def error(row: Array) -> tuple[Array, Array]:
-            batch, steps_left = self._timed_batch(jax.random.key(row), buffer, row[None])
+            batch, steps_left = self._timed_batch(seed_key(row), buffer, row[None])
             values = self.q_values(state.target_q, buffer, inputs, batch.observations, batch.actions, steps_left)
             return self.targets(state, buffer, inputs, row[None], steps_left) - values, batch.has_target
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_offline.data.structured import FlatObservations
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.envs.behaviour import Behaviour
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.online.experience import Experience
@@ -98,4 +99,4 @@ def _derived_seed(*numbers: int) -> int:
 @jax.jit
 @jax.vmap
 def _act(policy: Policy, observation: Array) -> Array:
-    return policy.act(observation, jax.random.key(0))  # The agents' policies are deterministic.
+    return policy.act(observation, seed_key(0))  # The agents' policies are deterministic.

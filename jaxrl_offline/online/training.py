@@ -60,7 +60,7 @@ def train_online(
         raise InputError("An online agent runs on one host.")
     check_known(settings, SETTINGS)
     exploring = {each.name: settings.pop(each.name) for each in fields(Exploration) if each.name in settings}
-    folder = None if out is None else RunFolder(out)
+    folder = RunFolder.for_output(out)
     run_settings = with_defaults(parse_settings(RunSettings, settings | {"env": env}), learner, folder)
     if run_settings.seeds > MAX_SEEDS:
         raise InputError(f"Each seed keeps an environment open, so the limit is {MAX_SEEDS} seeds.")
@@ -125,7 +125,7 @@ def train_beside(
     record = RunRecord.of(learner, online.logs[0], settings, online=settings_of(online.exploration) | followed)
     record = replace(record, data=agent.data)
 
-    folder = None if out is None else RunFolder(out)
+    folder = RunFolder.for_output(out)
     if _latest_step(folder) > online.run.step:
         raise InputError(f"{out} is past the agent's step {online.run.step:,}. Choose another out.")
     with folder.writing(record) if folder else nullcontext():

@@ -69,7 +69,8 @@ class Basis(PyTreeNode):
         return jnp.hstack([states, actions, actions**2, _cosines(joint, self.joint_waves)])
 
     def _inputs(self, observations: Array, times: Array) -> Array:
-        inputs = jnp.clip(self.scaling.standardize(observations), -OUTLIER, OUTLIER) @ self.projection
+        features = jnp.clip(self.scaling.standardize(observations), -OUTLIER, OUTLIER)
+        inputs = jnp.matmul(features, self.projection, precision="highest")
         return jnp.column_stack([inputs, self.clock_rate * times - 1.5 * (self.clock_rate > 0)])
 
 
@@ -81,4 +82,5 @@ def blocks_of(rows: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
 
 
 def _cosines(inputs: Array, waves: Array) -> Array:
-    return 2 * jnp.cos(inputs @ waves[:-1] + waves[-1]) / np.sqrt(max(waves.shape[1], 1))
+    angles = jnp.matmul(inputs, waves[:-1], precision="highest") + waves[-1]
+    return 2 * jnp.cos(angles) / np.sqrt(max(waves.shape[1], 1))

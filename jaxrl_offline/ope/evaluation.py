@@ -104,7 +104,7 @@ def evaluate(
         assessments, fqe or {}, settings, options.refits or 0, progress, wanted="fqe" in names
     )
 
-    folder = None if out is None else RunFolder(out)
+    folder = RunFolder.for_output(out)
     with folder.writing(fitter.record(signal, folder)) if folder else nullcontext():
         fitted = fitter.estimate(folder, progress)
         judged = {trial: judge(assessment, request, fitted.get(trial)) for trial, assessment in assessments.items()}

@@ -88,7 +88,7 @@ def improve(
     whole = as_buffer(data)
     buffer = unconfounded_part(whole, assume_unconfounded).replace(offline=None, part_of=fingerprint(whole))
     objective = resolve_objective(None, gamma, horizon, time_limit(buffer))
-    _check(buffer, objective, None if out is None else RunFolder(out))
+    _check(buffer, objective, RunFolder.for_output(out))
     units = sampling_units(buffer)
     parts = np.resize(PARTS, units.max() + 1)[np.random.default_rng(seed).permutation(units.max() + 1)][units]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl_offline.data.names import plain_number
 from jaxrl_offline.data.spaces import Box, Discrete
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope import policy_calls
 from jaxrl_offline.ope.evidence import Evidence
@@ -21,7 +22,7 @@ SAME_PROBABILITY = 1e-3
 
 
 def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Target:
-    buffer, key = evidence.buffer, jax.random.key(seed)
+    buffer, key = evidence.buffer, seed_key(seed)
     choices = partial(_policy_choices, policy, evidence, view, seed)
     if isinstance(buffer.action_space, Box):
         if policy_calls.has_memory(policy):
@@ -79,7 +80,7 @@ def column_target(evidence: Evidence) -> Target:
 
 def _policy_choices(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Choices:
     buffer, space = evidence.buffer, evidence.buffer.action_space
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31))
+    keys = jax.random.split(jax.random.fold_in(seed_key(seed), 2**31))
     parts = []
     for observations, key in zip((buffer.next_observations, first_observations(buffer)), keys, strict=True):
         parts.append(

@@ -13,6 +13,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.growing import GrowingBuffer
 from jaxrl_offline.data.spaces import HostOrDevice
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
@@ -86,7 +87,7 @@ def _over_trials(
 
 
 def _init_and_train_keys(seed: Array) -> PRNGKeyArray:
-    return jax.random.split(jax.random.key(seed))
+    return jax.random.split(seed_key(seed))
 
 
 def _init_trial(trial: Trials, buffer: ReplayBuffer) -> Progress:

@@ -12,10 +12,11 @@ from jaxtyping import Array
 
 from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.data.naming import action_names, column_names
-from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.saving import appearing_whole, output_path
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Labels, codes_of
 from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.draws import GENERATOR, seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.metrics import strict_json
@@ -27,7 +28,7 @@ SCHEMA_VERSION = 1
 
 def export(subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | None = None) -> dict[str, Any]:
     """Write the serialised `jax.export` artifact to `out`, and its schema to `out` + ".json". Returns the schema."""
-    policy, path = one_policy(subject, trial), Path(out).expanduser()
+    policy, path = one_policy(subject, trial), output_path(out)
     schema_path = Path(f"{path}.json")
     if taken := [each for each in (path, schema_path) if each.exists()]:
         raise InputError(f"{taken[0]} exists already. Choose another --out, or remove it first.")
@@ -53,7 +54,8 @@ def export(subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | N
 
 def _from_observations(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:
     def act(observations: Array, key: Array) -> Array:
-        return _if_any_is_allowed(policy.act(observations, jax.random.wrap_key_data(key)), observations, scaling)
+        actions = policy.act(observations, jax.random.wrap_key_data(key, impl=GENERATOR))
+        return _if_any_is_allowed(actions, observations, scaling)
 
     observations = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {scaling.width}"), jnp.float32)
     return act, {"observations": observations, "key": jax.ShapeDtypeStruct((2,), jnp.uint32)}
@@ -68,7 +70,7 @@ def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Arr
 
         memory = policy.observe_first_reward(policy.start(observations[0]), rewards[0])
         memory = jax.lax.fori_loop(1, jnp.int32(observations.shape[0]), observe, memory)
-        return _if_any_is_allowed(policy.decide(memory, jax.random.key(0)), observations[-1], scaling)
+        return _if_any_is_allowed(policy.decide(memory, seed_key(0)), observations[-1], scaling)
 
     assert isinstance(scaling.action_space, Discrete)
     steps = jax.export.symbolic_shape("batch, time")

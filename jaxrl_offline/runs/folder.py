@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
+from jaxrl_offline.data.saving import output_path
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.checkpoints import Checkpoints
 from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on, is_first_host
@@ -28,6 +29,11 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
+
+    @classmethod
+    def for_output(cls, out: str | os.PathLike[str] | None) -> Self | None:
+        """Return the folder that `out` names, or None if nothing is to be saved."""
+        return None if out is None else cls(output_path(out))
 
     def holds_a_run(self) -> bool:
         return (self.path / RECORD).is_file()

@@ -8,6 +8,7 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners import Learner
 
 _USABLE_MEMORY = 0.8
@@ -16,7 +17,7 @@ _TINY_STEP = 8e6
 
 
 def state_shapes(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) -> Any:
-    return jax.eval_shape(learner.init, jax.random.key(0), buffer.for_learners(), inputs)
+    return jax.eval_shape(learner.init, seed_key(0), buffer.for_learners(), inputs)
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -26,7 +27,7 @@ def size_in_bytes(tree: Any) -> int:
 def step_operations(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) -> Iterator[JaxprEqn]:
     """Those in a loop or a branch count once."""
     state = state_shapes(learner, buffer, inputs)
-    return _operations(jax.make_jaxpr(learner.step)(jax.random.key(0), state, buffer.for_learners(), inputs).jaxpr)
+    return _operations(jax.make_jaxpr(learner.step)(seed_key(0), state, buffer.for_learners(), inputs).jaxpr)
 
 
 def has_tiny_steps(learner: Learner, buffer: ReplayBuffer, stacked_inputs: Any) -> bool:

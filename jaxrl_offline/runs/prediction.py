@@ -18,8 +18,10 @@ from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded
 from jaxrl_offline.data.naming import action_names
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.saving import output_path
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 from jaxrl_offline.runs.beliefs import recommendations
@@ -66,7 +68,7 @@ def predict(
     scaling = scaling_of(policy) or scaling_of(subject)  # A run's has the columns, but not the statistics.
     if scaling is None:
         raise InputError("predict needs a trained policy, which knows its columns. Call your own policy's act.")
-    path = None if out is None else Path(out).expanduser()
+    path = None if out is None else output_path(out)
     if path:
         _check_out(path, scaling)
     options = subject.record.data.options if isinstance(subject, Run) else DataOptions()
@@ -98,7 +100,7 @@ def _decide(policy: Policy, observations: Array, seed: Array) -> tuple[Array, Ar
         return policy.act(observation, jax.random.fold_in(key, row)), probabilities
 
     rows = jnp.arange(len(observations))
-    return jax.lax.map(partial(one, jax.random.key(seed)), (observations, rows), batch_size=_BLOCK_ROWS)
+    return jax.lax.map(partial(one, seed_key(seed)), (observations, rows), batch_size=_BLOCK_ROWS)
 
 
 def _columns(

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxrl_offline import __version__
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_limit
 from jaxrl_offline.data.options import DataOptions
@@ -22,7 +23,7 @@ from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
 
 FORMAT_VERSION = 3
-_LIBRARIES = ("jaxrl-offline", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class RunRecord:
         target: dict[str, Any] | None = None,
         online: dict[str, Any] | None = None,
     ) -> Self:
-        versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+        versions = {"python": platform.python_version(), "jaxrl-offline": __version__}
+        versions |= {name: version(name) for name in _LIBRARIES}
         return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target, online)
 
     def conflict_with(self, wanted: "RunRecord") -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config, learner_from_config
 from jaxrl_offline.policies import Policy
@@ -133,7 +134,5 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
 
     learner = learner_from_config(record.learner)
     sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
-    template = sweep.template(
-        [jax.eval_shape(group[0].init, jax.random.key(0), buffer, None) for group in sweep.groups]
-    )
+    template = sweep.template([jax.eval_shape(group[0].init, seed_key(0), buffer, None) for group in sweep.groups])
     return Run(learner, record, step, folder.checkpoints.load(step, template), folder.metrics.read(step), folder.path)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners import Learner
 
 
@@ -27,6 +28,6 @@ def claimed_returns(
     def value(observations: Array, actions: Array) -> Array:
         return learner.critic(state, scaling.standardize(observations), scaling.action_space.encode(actions))
 
-    later = value(last_observations, policy.act(last_observations, jax.random.key(0)))
+    later = value(last_observations, policy.act(last_observations, seed_key(0)))
     later = jnp.where(last_discounts > 0, last_discounts * later, 0)
     return (value(first_observations, first_actions) - later) * scaling.reward_unit

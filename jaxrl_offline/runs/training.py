@@ -47,7 +47,7 @@ def train(
     `callback` is given each new row of metrics.
     """
     learner, run_settings = _with_checked_sweep(checked_learner(learner), parse_settings(RunSettings, settings))
-    folder = None if out is None else RunFolder(out)
+    folder = RunFolder.for_output(out)
     run_settings, sweep = with_defaults(run_settings, learner, folder), Sweep.of(learner, run_settings)
     listening = Listening(callback, tensorboard, profile)
     listening.check(folder, len(sweep.trials))

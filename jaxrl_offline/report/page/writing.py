@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from pydantic import Field
 
-from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.saving import appearing_whole, output_path
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
 from jaxrl_offline.report.page.comparison import comparison_section
@@ -39,7 +39,7 @@ def write_report(
 ) -> None:
     """Report on folders of runs and evaluations. Each trial of a run that has an `env` plays `episodes` episodes."""
     validated(_Options(episodes))
-    path = _checked_destination(Path(out).expanduser())
+    path = _checked_destination(output_path(out))
     named = [folders] if isinstance(folders, str | os.PathLike) else folders
     unique = {folder.path.resolve(): folder for folder in map(RunFolder, named)}
     records = {folder: folder.read_record() for folder in unique.values()}
