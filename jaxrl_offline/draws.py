@@ -27,6 +27,10 @@ def seed_key(seed: ArrayLike) -> PRNGKeyArray:
     return jax.random.key(seed, impl=GENERATOR)
 
 
+def is_key(array: ArrayLike) -> bool:
+    return jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
+
+
 def row_draws(key: PRNGKeyArray, count: int, rows: ArrayLike) -> Array:
     """Draw `count` row numbers below `rows`, as `jax.random.randint` does."""
     return by_platform(

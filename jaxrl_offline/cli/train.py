@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxrl_offline.cli.jax_setup import join_hosts
 from jaxrl_offline.cli.options import Assignments, Config, FirstSeed, Json, Out, Seeds, given, show
 from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 from jaxrl_offline.errors import InputError
@@ -48,6 +47,8 @@ def train(
 ) -> None:
     """Train many seeds at once from a dataset, or resume or extend a run."""
     if distributed or (coordinator, hosts, host_index) != (None, None, None):
+        from jaxrl_offline.cli.cluster import join_hosts
+
         join_hosts(coordinator, hosts, host_index)
 
     from jaxrl_offline.data.loading import as_buffer

@@ -64,6 +64,10 @@ class Learner(PyTreeNode):
         """Work that only the policy needs, such as planning. It precedes each checkpoint, and `step` never reads it."""
         return state
 
+    @classmethod
+    def has_finish(cls) -> bool:
+        return cls.finish is not Learner.finish
+
     def policy(self, state: Any) -> Policy:
         raise NotImplementedError
 

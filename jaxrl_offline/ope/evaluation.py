@@ -25,7 +25,7 @@ from jaxrl_offline.ope.judgement import Request, judge
 from jaxrl_offline.ope.ranking import estimated_ranking
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
 from jaxrl_offline.ope.target import Target
-from jaxrl_offline.ope.target_sources import column_target, policy_target, uniform_target
+from jaxrl_offline.ope.target_sources import column_target, policy_targets, program_hash, uniform_target
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
@@ -76,6 +76,7 @@ def evaluate(
     settings of `FQE`, and `steps` is its budget. `out` keeps the results, and checkpoints to resume from.
     """
     options, names = validated(_Options(refits, worst_return)), _estimator_names(estimators, refits)
+    folder = RunFolder.for_output(out)
     trials, policies = _trials_and_policies(subject)
     settings = validated(
         RunSettings(len(policies), seed, steps, checkpoint_every=checkpoint_every, keep_checkpoints=keep_checkpoints)
@@ -92,20 +93,17 @@ def evaluate(
 
     behaviour = Behaviour(evidence)
     view = PolicyView.of(buffer, scaling_of(subject))
-    assessments = {
-        trial: Assessment(behaviour, _target(policy, evidence, view, trial_seed))
-        for (trial, policy), trial_seed in zip(policies.items(), settings.seed_values, strict=True)
-    }
+    targets = _targets(list(policies.values()), evidence, view, settings.seed_values, progress)
+    assessments = {trial: Assessment(behaviour, target) for trial, target in zip(policies, targets, strict=True)}
     own_data = _is_training_data(subject, whole, logged)
     request = Request(
         names, estimators is not None, bool(own_data), sensitivity, options.worst_return, signal == "reward"
     )
-    fitter = FQEEstimator.prepare(
-        assessments, fqe or {}, settings, options.refits or 0, progress, wanted="fqe" in names
-    )
+    fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, wanted="fqe" in names)
 
-    folder = RunFolder.for_output(out)
-    with folder.writing(fitter.record(signal, folder)) if folder else nullcontext():
+    is_jax = isinstance(subject, Run | Policy)
+    program = program_hash(list(policies.values()), evidence, view) if folder and is_jax else None
+    with folder.writing(fitter.record(signal, program, folder)) if folder else nullcontext():
         fitted = fitter.estimate(folder, progress)
         judged = {trial: judge(assessment, request, fitted.get(trial)) for trial, assessment in assessments.items()}
         failed = {"estimates": dict.fromkeys(names, _FAILED)}
@@ -175,12 +173,14 @@ def _trials_and_policies(subject: Subject) -> tuple[list[Trial], Mapping[int, An
     return [Trial(0, None, {}, "ok")], {0: subject}
 
 
-def _target(policy: Subject, evidence: Evidence, view: PolicyView, seed: int) -> Target:
-    if isinstance(policy, Policy):
-        return policy_target(policy, evidence, view, seed)
-    if callable(policy):
-        return function_target(policy, evidence)
-    return uniform_target(evidence, seed) if policy == "uniform" else column_target(evidence)
+def _targets(
+    policies: list[Any], evidence: Evidence, view: PolicyView, seeds: list[int], progress: bool
+) -> list[Target]:
+    if isinstance(subject := policies[0], Policy):
+        return policy_targets(policies, evidence, view, seeds, progress)
+    if callable(subject):
+        return [function_target(subject, evidence)]
+    return [uniform_target(evidence, seeds[0]) if subject == "uniform" else column_target(evidence)]
 
 
 def _is_training_data(subject: Subject, whole: ReplayBuffer, used: ReplayBuffer) -> bool | None:

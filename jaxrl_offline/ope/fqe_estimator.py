@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.ope import fqe_refusals, rules
@@ -20,7 +19,7 @@ from jaxrl_offline.ope.results import Estimate
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.loop import Fit, fit, with_defaults
-from jaxrl_offline.runs.progress_bar import progress_bar
+from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.settings import parse_settings, validated
 
@@ -44,7 +43,6 @@ class FQEEstimator:
         overrides: Mapping[str, Any],
         settings: RunSettings,
         refits: int,
-        show_progress: bool,
         wanted: bool,
     ) -> Self:
         """Check the settings, settle the budget, and call each policy over the log."""
@@ -75,22 +73,20 @@ class FQEEstimator:
         fqe = fqe.replace(decay_steps=fqe.decay_steps or steps)
         log_every = min(fqe.chunk_steps, -(-steps // MIN_READINGS))
         settings = validated(replace(settings, seeds=len(assessments) * (1 + refits), steps=steps, log_every=log_every))
-        bar = progress_bar(show_progress, iterable=assessments.values(), desc="policy actions", unit="trial")
-        inputs = [fqe_inputs(fqe, buffer, assessment.target.choices) for assessment in bar]
+        inputs = [fqe_inputs(fqe, buffer, assessment.target.choices) for assessment in assessments.values()]
         if refits:
             counts = resampled_counts(evidence.units.max() + 1, refits, np.random.default_rng(evidence.seed))
             copies = np.vstack([np.ones_like(counts[:1]), counts])[:, evidence.units].astype(np.int32)
             inputs = [each.replace(copies=resample) for resample in copies for each in inputs]
         return cls(fqe, buffer, settings, assessments, inputs)
 
-    def record(self, signal: str, folder: RunFolder) -> RunRecord:
-        """The policies are known by what they do, because their code can change while their arrays stay the same."""
+    def record(self, signal: str, program: str | None, folder: RunFolder) -> RunRecord:
+        """Describe this evaluation for its folder. `program` is the policies' `program_hash`, if they have one."""
         targets = [assessment.target for assessment in self.assessments.values()]
-        if self.inputs or targets[0].log_probabilities is None:
-            policy = hash_arrays(array for target in targets for array in target.choices)
-        else:
-            policy = hash_arrays(target.log_probabilities for target in targets)
-        target = {"signal": signal, "trials": list(self.assessments), "policy": policy[:16]}
+        outputs = [target.log_probabilities for target in targets if target.log_probabilities is not None]
+        if self.inputs or not outputs:
+            outputs = [array for target in targets for array in target.choices]
+        target = {"signal": signal, "trials": list(self.assessments)} | policy_fingerprint(outputs, program)
         return RunRecord.of(self.fqe, self.buffer, with_defaults(self.settings, self.fqe, folder), target)
 
     def estimate(self, folder: RunFolder | None, show_progress: bool) -> dict[int, Estimate]:

@@ -1,48 +1,81 @@
 """Make a `Target` of a `Policy`, of probability columns, or of `uniform`."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import plain_number
 from jaxrl_offline.data.spaces import Box, Discrete
-from jaxrl_offline.draws import seed_key
+from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope import policy_calls
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
+from jaxrl_offline.runs.policy_pass import HistoryRow, along_episodes, over_rows
 
 # Draws for each row, of a discrete policy that is random and does not state its probabilities.
 DRAWS = 8
 SAME_PROBABILITY = 1e-3
 
 
-def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Target:
-    buffer, key = evidence.buffer, seed_key(seed)
-    choices = partial(_policy_choices, policy, evidence, view, seed)
-    if isinstance(buffer.action_space, Box):
-        if policy_calls.has_memory(policy):
+def policy_targets(
+    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, seeds: Sequence[int], progress: bool = False
+) -> list[Target]:
+    """Make a target of each of a run's policies. They pass over the log together, each with its own seed."""
+    buffer, keys = evidence.buffer, [seed_key(seed) for seed in seeds]
+    # Only some estimators need these, and the first to ask gets them for all the policies.
+    all_choices = cache(partial(_policy_choices, policies, evidence, view, keys, progress))
+    makers = [partial(lambda trial: all_choices()[trial], trial) for trial in range(len(policies))]
+    if policy_calls.has_memory(policies[0]):
+        if isinstance(buffer.action_space, Box):
             raise InputError("A policy with memory can be evaluated only if its actions are discrete. Use rollout.")
-        if not isinstance(policy, DensityPolicy):
-            return Target(None, choices)
-        return Target(
-            policy_calls.log_densities(policy, view.observations(buffer.observations), buffer.actions), choices
-        )
-    if policy_calls.has_memory(policy):
-        return _remembering_target(policy, evidence, view, key)
+        return _remembering_targets(policies, evidence, view, keys)
+    if isinstance(buffer.action_space, Box):
+        return list(map(Target, _log_densities(policies, buffer, view, keys), makers))
 
-    states = evidence.states
+    states, stated = evidence.states, isinstance(policies[0], DiscretePolicy)
     entries: np.ndarray = np.arange(states.count)
-    if not isinstance(policy, DiscretePolicy):
+    if not stated:
         entries = np.append(entries, np.tile(states.current, DRAWS if states.count < buffer.steps / 2 else 0))
-    seen = view.observations(states.observations)[entries]
-    table, unlogged = _tabulated(entries, policy_calls.labelled_choices(policy, view.action_space, seen, key), view)
-    drawn = not isinstance(policy, DiscretePolicy) and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
-    return replace(Target.of_table(evidence, table, unlogged, by_state=True), make_choices=choices, drawn=drawn)
+    seen, targets = view.observations(states.observations)[entries], []
+    found = over_rows(policy_calls.labelled_choices, policies, keys, seen, view.action_space)
+    for choices, make_choices in zip(found, makers, strict=True):
+        table, unlogged = _tabulated(entries, choices, view)
+        drawn = not stated and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
+        target = Target.of_table(evidence, table, unlogged, by_state=True)
+        targets.append(replace(target, make_choices=make_choices, drawn=drawn))
+    return targets
+
+
+def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Target:
+    return policy_targets([policy], evidence, view, [seed])[0]
+
+
+def program_hash(policies: Sequence[Policy], evidence: Evidence, view: PolicyView) -> str | None:
+    """Hash the policies' arrays, the code of their choices as JAX lowers it, and how they see the log.
+
+    No hardware changes that. It is None if they have memory or call back into Python, as their code is then not all
+    in this program.
+    """
+    if policy_calls.has_memory(policies[0]):
+        return None
+    observation, digest = view.observations(evidence.buffer.observations[:1])[0], hashlib.sha256(repr(view).encode())
+    for policy in policies:
+        traced = jax.jit(policy_calls.encoded_action).trace(policy, observation, seed_key(0), view.action_space)
+        if "callback" in (code := traced.lower(lowering_platforms=("cpu",)).as_text()):
+            return None
+        arrays = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(policy)]
+        digest.update((code + hash_arrays(arrays)).encode())
+    return digest.hexdigest()[:16]
 
 
 def uniform_target(evidence: Evidence, seed: int) -> Target:
@@ -78,40 +111,57 @@ def column_target(evidence: Evidence) -> Target:
     return replace(target, uses_history=not markov and buffer.steps > buffer.episodes)
 
 
-def _policy_choices(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Choices:
+def _policy_choices(
+    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, keys: Sequence[PRNGKeyArray], progress: bool
+) -> list[Choices]:
     buffer, space = evidence.buffer, evidence.buffer.action_space
-    keys = jax.random.split(jax.random.fold_in(seed_key(seed), 2**31))
-    parts = []
-    for observations, key in zip((buffer.next_observations, first_observations(buffer)), keys, strict=True):
+    pairs, parts = [jax.random.split(jax.random.fold_in(key, 2**31)) for key in keys], []
+    for part, observations in enumerate((buffer.next_observations, first_observations(buffer))):
+        seen, own_keys = view.observations(observations), [pair[part] for pair in pairs]
+        shown = progress and part == 0
         parts.append(
-            np.asarray(policy_calls.encoded_actions(policy, view.action_space, view.observations(observations), key))
+            over_rows(policy_calls.encoded_action, policies, own_keys, seen, view.action_space, progress=shown)
         )
-        check_choices(buffer, parts[-1], observations, space.size if isinstance(space, Discrete) else None)
-    return Choices(parts[0], parts[1].reshape(buffer.episodes, -1, space.size))
+        for actions in parts[-1]:
+            check_choices(buffer, actions, observations, space.size if isinstance(space, Discrete) else None)
+    return [Choices(later, first.reshape(buffer.episodes, -1, space.size)) for later, first in zip(*parts, strict=True)]
 
 
-def _remembering_target(policy: Policy, evidence: Evidence, view: PolicyView, key: jax.Array) -> Target:
+def _log_densities(
+    policies: Sequence[Policy], buffer: ReplayBuffer, view: PolicyView, keys: Sequence[PRNGKeyArray]
+) -> Sequence[np.ndarray | None]:
+    if not isinstance(policies[0], DensityPolicy):
+        return [None] * len(policies)
+    found = over_rows(
+        policy_calls.log_density, policies, keys, (view.observations(buffer.observations), buffer.actions)
+    )
+    if any(densities.shape != (buffer.steps,) or not (densities < np.inf).all() for densities in found):
+        raise InputError("The policy's log_density must give one number for an action: finite, or minus infinity.")
+    return [densities.astype(np.float64) for densities in found]
+
+
+def _remembering_targets(
+    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, keys: Sequence[PRNGKeyArray]
+) -> list[Target]:
     buffer = evidence.buffer
     assert isinstance(view.action_space, Discrete)
     rewards = np.roll(evidence.seen_rewards, 1)
     rewards[buffer.first_rows] = np.nan if buffer.first_rewards is None else buffer.first_rewards
-    rows = {
-        "observation": view.observations(buffer.observations),
-        "action": np.roll(view.action_space.labels[evidence.actions], 1),
-        "reward": rewards,
-        "first": evidence.time == 0,
-    }
-    found = policy_calls.choices_along_episodes(policy, view.action_space, rows, key)
-    target = Target.of_table(evidence, *_tabulated(np.arange(buffer.steps), found, view), by_state=False)
-    return replace(target, uses_history=buffer.steps > buffer.episodes)
+    actions = np.roll(view.action_space.labels[evidence.actions], 1)
+    rows = HistoryRow(view.observations(buffer.observations), evidence.time == 0, actions, rewards)
+    targets = [
+        Target.of_table(evidence, *_tabulated(np.arange(buffer.steps), found, view), by_state=False)
+        for found in along_episodes(policy_calls.remembered_choices, policies, keys, rows, view.action_space)
+    ]
+    return [replace(target, uses_history=buffer.steps > buffer.episodes) for target in targets]
 
 
 def _tabulated(
-    entries: np.ndarray, choices: tuple[jax.Array, jax.Array], view: PolicyView
+    entries: np.ndarray, choices: tuple[np.ndarray, np.ndarray], view: PolicyView
 ) -> tuple[np.ndarray, tuple[object, ...]]:
     """The mean of the choices for each entry, with a column for each logged label and then for each other one."""
     assert isinstance(view.action_space, Discrete)
-    labels, weights, logged = np.asarray(choices[0])[..., 0], np.asarray(choices[1]), view.action_space.labels
+    labels, weights, logged = choices[0][..., 0], choices[1], view.action_space.labels
     unlogged = np.setdiff1d(labels, logged)
     codes = np.concatenate([logged, unlogged])
     columns = np.argsort(codes)[np.searchsorted(np.sort(codes), labels)]

@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.causal.coding import distinct_rows
@@ -17,7 +15,9 @@ from jaxrl_offline.causal.dynamics import Situation
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.sequences import EMPTY_CELL
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.runs.policy_pass import HistoryRow, along_episodes
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +42,12 @@ def recommendations(policy: BeliefPolicy, data: Any, options: DataOptions) -> tu
     return observations, actions, probabilities, rewards
 
 
-def _belief(policy: BeliefPolicy, memory: Situation, observation: Array) -> Any:
-    return memory.belief
+def _belief(policy: BeliefPolicy, now: tuple[Situation, Array], key: PRNGKeyArray) -> Any:
+    return now[0].belief
 
 
-def _recommendation(policy: BeliefPolicy, memory: Situation, observation: Array) -> Any:
+def _recommendation(policy: BeliefPolicy, now: tuple[Situation, Array], key: PRNGKeyArray) -> Any:
+    memory, observation = now
     probabilities = policy.probabilities_given(memory)
     rewards = jnp.where(policy.model.identified(observation), policy.model.expected_rewards(memory.belief), jnp.nan)
     return policy.model.actions[probabilities.argmax()], probabilities, rewards
@@ -74,16 +75,8 @@ def _at_each_row(policy: BeliefPolicy, data: Any, options: DataOptions, answer: 
     horizon = policy.plan.outlook.horizon
     if horizon and np.diff(np.flatnonzero(histories.firsts), append=len(order)).max() > horizon:
         logger.warning("Some episodes go on past the policy's horizon of %d step(s).", horizon)
-    results = jax.device_get(_follow(policy, histories, answer))
+    steps = HistoryRow(
+        histories.observations, histories.firsts, histories.actions, histories.rewards, (histories.privileged,)
+    )
+    (results,) = along_episodes(answer, [policy], [seed_key(0)], steps)
     return jax.tree.map(lambda array: array[np.argsort(order)], (histories.observations, results))
-
-
-@partial(jax.jit, static_argnames="answer")
-def _follow(policy: BeliefPolicy, histories: Any, answer: Callable) -> Any:
-    def step(memory: Situation, row: Any) -> tuple[Situation, Any]:
-        fresh = policy.observe_first_reward(policy.start(row.observations), row.rewards)
-        onward = policy.observe(memory, row.actions, row.rewards, row.observations, row.privileged)
-        memory = optax.tree.where(row.firsts, fresh, onward)
-        return memory, answer(policy, memory, row.observations)
-
-    return jax.lax.scan(step, policy.start(histories.observations[0]), histories)[1]

@@ -1,6 +1,7 @@
 """Orbax checkpoints, one folder per step. Arrays are stored by name and are tied to no device layout."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,23 +29,28 @@ class Checkpoints:
         wanted = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in _by_name(template).items()}
         folder = self.path / str(step)
         try:
-            with ocp.StandardCheckpointer() as reader:
+            with _checkpointer([jax.process_index()]) as reader:
                 stored = reader.restore(folder.resolve(), wanted)
         except Exception as error:  # Orbax wraps read failures in a bare Exception.
             raise InputError(
                 f"{folder}: the checkpoint cannot be read; it may be cut off or damaged ({str(error)[:100]}...). "
                 "Copy it again, or move it away to fall back on an earlier one."
             ) from None
+        # Several hosts fill their shards evenly with copies of the last trial. `failed_at` counts the real ones.
+        stored |= {name: stored[name][: len(array)] for name, array in wanted.items() if name != "failed_at"}
         if any(stored[name].shape != array.shape for name, array in wanted.items()):
             raise InputError(f"{folder}: the checkpoint's shapes do not match the run's config. Was one replaced?")
         return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
 
-    def save(self, step: int, host_arrays: Any, keep: int) -> None:
-        """Start writing in the background. Old checkpoints go only once newer ones are complete."""
-        self._writer = self._writer or ocp.StandardCheckpointer()
+    def save(self, step: int, arrays: Any, keep: int) -> None:
+        """Start writing in the background. Old checkpoints go only once newer ones are complete.
+
+        The first host writes the NumPy arrays, and each host its own shards of the JAX arrays.
+        """
+        self._writer = self._writer or _checkpointer(range(jax.process_count()))
         self._writer.wait_until_finished()
         self._prune(keep)
-        self._writer.save((self.path / str(step)).resolve(), _by_name(host_arrays))
+        self._writer.save((self.path / str(step)).resolve(), _by_name(arrays))
 
     def finish(self, keep: int) -> None:
         """Wait for the write in progress."""
@@ -61,6 +67,12 @@ class Checkpoints:
             (self.path / str(step)).rename(self.path / f"{step}.discarded")
         for leftover in [*self.path.glob("*.discarded"), *self.path.glob(f"*{ocp.utils.TMP_DIR_SUFFIX}*")]:
             shutil.rmtree(leftover)
+
+
+def _checkpointer(hosts: Sequence[int]) -> ocp.StandardCheckpointer:
+    # Told which hosts take part, orbax waits for them at the coordinator, and not in a program on their devices.
+    options = ocp.options.MultiprocessingOptions(primary_host=hosts[0], active_processes=set(hosts))
+    return ocp.StandardCheckpointer(multiprocessing_options=options)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

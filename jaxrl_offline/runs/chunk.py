@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -16,7 +15,7 @@ from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.runs.placement import TRIAL_AXIS, Placement
+from jaxrl_offline.runs.placement import Placement
 
 
 class Trials(PyTreeNode):
@@ -69,21 +68,9 @@ def _over_trials(
     function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: ReplayBuffer, *shared: Any
 ) -> Any:
     """Call `function(*stacked, buffer, *shared)` for each trial. Trials share a log, unless each grows its own."""
-    stacked, shared = (
-        ((*stacked, buffer), shared) if isinstance(buffer, GrowingBuffer) else (stacked, (buffer, *shared))
-    )
-
-    def on_device(stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
-        def one(trial: tuple[Any, ...]) -> Any:
-            return function(*trial, *shared)
-
-        return jax.vmap(one)(stacked) if placement.vectorized else jax.lax.map(one, stacked)
-
-    split, whole = PartitionSpec(TRIAL_AXIS), PartitionSpec()
-    # Trials never communicate, so there is nothing for check_vma to check.
-    return jax.shard_map(on_device, mesh=placement.mesh, in_specs=(split, whole), out_specs=split, check_vma=False)(
-        stacked, shared
-    )
+    if isinstance(buffer, GrowingBuffer):
+        return placement.map_trials(function, (*stacked, buffer), shared)
+    return placement.map_trials(function, stacked, (buffer, *shared))
 
 
 def _init_and_train_keys(seed: Array) -> PRNGKeyArray:

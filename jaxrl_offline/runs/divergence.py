@@ -35,14 +35,14 @@ class PossibleValues:
 
 
 class DivergenceWatch:
-    def __init__(self, learner_name: str, possible_values: Callable[[], list[PossibleValues]]) -> None:
+    def __init__(self, learner_name: str, possible_values: Callable[[], dict[int, PossibleValues]]) -> None:
         self._learner_name, self._possible_values = learner_name, possible_values
         self._named: set[int] = set()
 
     def mark(self, rows: list[Row]) -> None:
         """Give the status `diverged` to a chunk's rows whose `logged_q` is ruled out, and name each seed once."""
         watched = [row for row in rows if "logged_q" in row and "status" not in row]
-        by_trial = self._possible_values() if watched else []
+        by_trial = self._possible_values() if watched else {}
         for row in watched:
             possible = by_trial[row["trial"]]
             if not possible.rule_out(row["logged_q"]):

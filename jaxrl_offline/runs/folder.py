@@ -2,26 +2,30 @@
 
 import logging
 import os
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
+import jax
 from pydantic import TypeAdapter
 
 from jaxrl_offline.data.saving import output_path
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.checkpoints import Checkpoints
-from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on, is_first_host
+from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on, is_first_host, on_first_host
+from jaxrl_offline.runs.locking import LOCK_FILES, FolderLock
 from jaxrl_offline.runs.metrics import MetricsFile, Row, strict_json
 from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
 
 logger = logging.getLogger(__name__)
 
 RECORD = "run.json"
-_LOCK = "run.lock"
+NFS_CACHE_SECONDS = 65
+"""By default, NFS trusts what it knows of a folder for up to 60 seconds (`acdirmax` in nfs(5))."""
 
 
 class RunFolder:
@@ -29,6 +33,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
+        self._lock = FolderLock(self.path)
 
     @classmethod
     def for_output(cls, out: str | os.PathLike[str] | None) -> Self | None:
@@ -39,32 +44,26 @@ class RunFolder:
         return (self.path / RECORD).is_file()
 
     def read_record(self) -> RunRecord:
-        file = self.path / RECORD
-        if not self.holds_a_run():
-            cause = f"it has no {RECORD}" if self.path.exists() else "no such folder"
-            raise InputError(f"{self.path} is not a run: {cause}. Give the folder that was --out when training.")
-        try:
-            content = TypeAdapter(dict[str, Any]).validate_json(file.read_bytes())
-            if content["format_version"] <= FORMAT_VERSION:
-                return TypeAdapter(RunRecord).validate_python(content)
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{file} is cut off, damaged or not a record of a run. Copy it again.") from None
-        raise InputError(
-            f"{self.path} has format version {content['format_version']}, and this jaxrl-offline reads up to "
-            f"{FORMAT_VERSION}. Upgrade jaxrl-offline."
-        )
+        return self._parsed(self._record_text())
+
+    def earlier_record(self) -> RunRecord | None:
+        """Return the record of the run that is to be continued here, if there is one. Every host must call this.
+
+        Only the first host looks, because NFS remembers for up to a minute that a file was not found.
+        """
+        text = on_first_host(lambda: self._record_text() if self.holds_a_run() else None)
+        return None if text is None else self._parsed(text)
 
     @contextmanager
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
-        self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
         settings = replace(record.settings, trials_at_once=None)
         if not hosts_agree_on((record.identity(), settings, record.data.fingerprint)):
             raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
-        with self._claimed(record) if is_first_host() else nullcontext():
-            from_every_host(0)  # The others look only once the first has written.
-            if not all(from_every_host(self.holds_a_run())) or not hosts_agree_on(self.latest_step()):
-                raise InputError(f"The hosts do not see the same {self.path}. Put --out on a file system they share.")
+        with ExitStack() as held:
+            on_first_host(lambda: held.enter_context(self._claimed(record)))
+            if jax.process_count() > 1:
+                self._check_hosts_share_it()
             yield
 
     def latest_step(self) -> int:
@@ -76,27 +75,8 @@ class RunFolder:
 
     def append_metrics(self, rows: list[Row]) -> None:
         if is_first_host():
+            self._lock.check_still_held()
             self.metrics.append(rows)
-
-    @contextmanager
-    def _claimed(self, record: RunRecord) -> Iterator[None]:
-        lock = FileLock(self.path / _LOCK)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"{self.path} is being written by another process. Stop it or wait for it.") from None
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be written: {error.strerror}. Choose another --out.") from None
-        try:
-            stored = self.stored_record_matching(record)
-            if stored and stored.versions != record.versions:
-                logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
-            if stored is None or self.latest_step() < (record.settings.steps or 0):
-                self.write_json(RECORD, asdict(record))
-            yield
-        finally:
-            lock.release()
 
     def stored_record_matching(self, record: RunRecord) -> RunRecord | None:
         """The folder's record, or None if it is free. Refuses a folder that holds anything but `record`'s run."""
@@ -109,8 +89,8 @@ class RunFolder:
         return None
 
     def check_free(self) -> None:
-        own_files = {_LOCK, _draft_of(RECORD)}
-        if self.path.is_file() or any(entry.name not in own_files for entry in self.path.glob("*")):
+        others = [entry for entry in self.path.glob("*") if not entry.name.startswith((*LOCK_FILES, _draft_of(RECORD)))]
+        if self.path.is_file() or others:
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
 
     def write_json(self, name: str, content: Any) -> None:
@@ -123,6 +103,59 @@ class RunFolder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
+
+    @contextmanager
+    def _claimed(self, record: RunRecord) -> Iterator[None]:
+        self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
+        with self._lock.held():
+            stored = self.stored_record_matching(record)
+            if stored and stored.versions != record.versions:
+                logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
+            if stored is None or self.latest_step() < (record.settings.steps or 0):
+                self.write_json(RECORD, asdict(record))
+            yield
+
+    def _check_hosts_share_it(self) -> None:
+        """Refuse separate copies of the folder, in each of which a checkpoint would lack the other hosts' shards."""
+        name, step = on_first_host(lambda: (f".host-check-{uuid.uuid4().hex}", self.latest_step()))
+        marker, deadline = self.path / name, time.monotonic() + NFS_CACHE_SECONDS
+        on_first_host(marker.touch)
+
+        def in_sight() -> bool:
+            return marker.exists() and self.holds_a_run() and self.latest_step() == step
+
+        if not in_sight():
+            logger.warning("Waiting up to %d seconds for %s to show on this host.", NFS_CACHE_SECONDS, self.path)
+        while not in_sight() and time.monotonic() < deadline:
+            time.sleep(0.5)
+        shared = all(from_every_host(in_sight()))
+        on_first_host(marker.unlink)
+        if not shared:
+            raise InputError(f"The hosts do not see the same {self.path}. Put --out on a file system they share.")
+
+    def _record_text(self) -> str:
+        if not self.holds_a_run():
+            cause = f"it has no {RECORD}" if self.path.exists() else "no such folder"
+            raise InputError(f"{self.path} is not a run: {cause}. Give the folder that was --out when training.")
+        try:
+            return (self.path / RECORD).read_text(encoding="utf-8")
+        except (OSError, ValueError):
+            raise self._damaged() from None
+
+    def _parsed(self, text: str) -> RunRecord:
+        try:
+            content = TypeAdapter(dict[str, Any]).validate_json(text)
+            if content["format_version"] <= FORMAT_VERSION:
+                return TypeAdapter(RunRecord).validate_python(content)
+        except (ValueError, KeyError, TypeError):
+            raise self._damaged() from None
+        raise InputError(
+            f"{self.path} has format version {content['format_version']}, and this jaxrl-offline reads up to "
+            f"{FORMAT_VERSION}. Upgrade jaxrl-offline."
+        )
+
+    def _damaged(self) -> InputError:
+        return InputError(f"{self.path / RECORD} is cut off, damaged or not a record of a run. Copy it again.")
 
 
 def _draft_of(name: str) -> str:

@@ -1,17 +1,25 @@
-"""What one trial costs, worked out from shapes alone."""
+"""What trials cost: the size of their states, and the memory that their compiled programs need."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.stages import Compiled
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.limits import gigabytes, memory_limit
 from jaxrl_offline.draws import seed_key
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
+from jaxrl_offline.platforms import is_accelerator
+from jaxrl_offline.runs.chunk import Trials, finish_trials, init_trials, train_chunk
+from jaxrl_offline.runs.placement import Placement, equal_part
 
-_USABLE_MEMORY = 0.8
+HEADROOM = 1.2
+"""A trial is given this many times what the compiler reports, because the device's free memory fragments."""
 _TINY_STEP = 8e6
 """The batch size times the bytes of a state. DQN at 64x64 reaches it with a batch of 100."""
 
@@ -24,37 +32,86 @@ def size_in_bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree) if hasattr(leaf, "shape"))
 
 
-def step_operations(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) -> Iterator[JaxprEqn]:
-    """Those in a loop or a branch count once."""
-    state = state_shapes(learner, buffer, inputs)
-    return _operations(jax.make_jaxpr(learner.step)(seed_key(0), state, buffer.for_learners(), inputs).jaxpr)
-
-
-def has_tiny_steps(learner: Learner, buffer: ReplayBuffer, stacked_inputs: Any) -> bool:
-    batch_size, inputs = getattr(learner, "batch_size", None), jax.tree.map(lambda array: array[0], stacked_inputs)
-    return batch_size is not None and batch_size * size_in_bytes(state_shapes(learner, buffer, inputs)) < _TINY_STEP
-
-
-def device_memory() -> int | None:
-    """In bytes. None for a CPU, which works in the host's memory on one trial at a time."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-
-
-def trials_that_fit(learner: Learner, buffer: ReplayBuffer, stacked_inputs: Any, shares: int) -> int | None:
-    """How many all the devices can advance at once, in one of `shares` equal parts of their memory. None if any.
-
-    It errs low, by taking every array that a step makes as alive together.
-    """
-    if (memory := device_memory()) is None:
-        return None
-    inputs = jax.tree.map(lambda array: array[0], stacked_inputs)
-    working = [variable.aval for each in step_operations(learner, buffer, inputs) for variable in each.outvars]
-    needed = size_in_bytes((state_shapes(learner, buffer, inputs), inputs, working))
-    free = _USABLE_MEMORY * memory - size_in_bytes(buffer.for_learners())
-    return jax.device_count() * max(1, int(free / shares / needed))
-
-
-def _operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+def operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Yield a program's innermost operations. Those in a loop or a branch count once."""
     for operation in jaxpr.eqns:
         inner = list(jaxprs_in_params(operation.params))
-        yield from [each for part in inner for each in _operations(part)] if inner else [operation]
+        yield from [each for part in inner for each in operations(part)] if inner else [operation]
+
+
+def has_tiny_steps(learner: Learner, state: Any) -> bool:
+    """Return whether a CPU spends longer starting a step's kernels than running them. `state` may be only shapes."""
+    batch_size = getattr(learner, "batch_size", None)
+    return batch_size is not None and batch_size * size_in_bytes(state) < _TINY_STEP
+
+
+def device_memory(device: jax.Device) -> int | None:
+    """Return an accelerator's free bytes, or None for a CPU, which works on one trial at a time."""
+    if not is_accelerator(device):
+        return None
+    if stats := device.memory_stats():
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    return memory_limit() // jax.local_device_count()  # A CPU that stands in for an accelerator.
+
+
+def compiled_programs(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> dict[str, Compiled]:
+    """Compile everything that training runs on the devices, from shapes alone. Training reuses these compilations."""
+    trials, buffer = placement.split_shapes(trials), placement.shared_shapes(buffer.for_learners())
+    init, step = init_trials.lower(trials, buffer, placement=placement), placement.shared_shapes(np.int32(0))
+    progress = placement.split_shapes(init.out_info)
+    lowered = {
+        "init": init,
+        "chunk": train_chunk.lower(progress, trials, buffer, step, step, placement=placement, length=length),
+    }
+    if trials.learner.has_finish():
+        lowered["finish"] = finish_trials.lower(progress, trials, buffer, placement=placement)
+    return {name: program.compile() for name, program in lowered.items()}
+
+
+def bytes_per_trial(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> float:
+    """Return what one trial needs of a device, beside the log, in the hungriest of its programs."""
+    needs = []
+    for program in compiled_programs(trials, buffer, placement, length).values():
+        memory = program.memory_analysis()
+        assert memory is not None
+        # A donated state is the output's own memory. Arguments are counted by their shapes, as the analysis leaves
+        # out those that a program does not read, and cannot tell the log from the rest.
+        state = memory.output_size_in_bytes + memory.temp_size_in_bytes
+        needs.append(state / placement.trials_per_device + size_in_bytes(trials) / len(trials.seed))
+    return max(needs)
+
+
+def wave_placement(
+    trials: Trials, buffer: ReplayBuffer, devices: Sequence[jax.Device], length: int, memory: int, groups: int = 1
+) -> Placement:
+    """Place the largest equal waves of trials that fit the devices.
+
+    Args:
+        trials: All that are to run. Only their shapes are read.
+        buffer: The log, of which each device holds a copy.
+        devices: The accelerators to use.
+        length: The steps in a chunk.
+        memory: The free bytes of each device.
+        groups: How many groups of a sweep must share that memory.
+    """
+    log, count = size_in_bytes(buffer.for_learners()), len(trials.seed)
+    per_device = math.ceil(count / len(devices))
+    while True:
+        placement = Placement.for_trials(equal_part(count, per_device * len(devices)), devices)
+        try:
+            needed = bytes_per_trial(trials, buffer, placement, length)
+        except jax.errors.JaxRuntimeError as error:
+            # A TPU's compiler, and a GPU's autotuner, give up on a program that is far too large.
+            if "RESOURCE_EXHAUSTED" not in str(error) or placement.trials_per_device == 1:
+                raise
+            per_device = placement.trials_per_device // 2
+            continue
+        if placement.trials_per_device == 1 and log + needed > memory:
+            raise InputError(
+                f"The log takes {gigabytes(log)} of a device and one trial {gigabytes(needed)}, but "
+                f"{gigabytes(memory)} are free. Use a smaller batch, network or log with a new --out, or a larger "
+                "device. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX take more of its memory."
+            )
+        per_device = max(1, int((memory - log) / groups / (HEADROOM * needed)))
+        if per_device >= placement.trials_per_device:
+            return placement

@@ -1,30 +1,80 @@
-"""What the processes of one run must agree on. With a single process, all of it is trivial."""
+"""Messages between the processes of one run. With a single process, each function just returns its own part.
 
-import hashlib
-from typing import Any
+Trials never communicate, so every compiled program runs on one host's devices, and the hosts talk only through the
+key-value store of JAX's coordinator. That keeps a compilation cache safe: XLA shares the GPU autotuning of a program
+among the hosts that it spans, and they would wait for a host that had found the program in its own cache.
+
+All hosts must call these functions in the same order.
+"""
+
+import itertools
+import json
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+from jax._src.distributed import global_state  # JAX has no public way to the store. Orbax uses this one too.
+
+from jaxrl_offline.errors import InputError
+
+Value = TypeVar("Value")
+
+PATIENCE_SECONDS = 7 * 24 * 3600
+"""How long to wait for a slower host. A dead one ends the run much sooner, when its heartbeat stops."""
+_MESSAGE_BYTES = 2**27
+_rounds = itertools.count()
 
 
 def is_first_host() -> bool:
-    """Only the first writes records and metrics."""
+    """Return whether this is the process that writes the run's record and metrics."""
     return jax.process_index() == 0
 
 
-def from_every_host(number: int) -> list[int]:
-    """Also waits for them all."""
+def from_every_host(value: Value) -> list[Value]:
+    """Wait for all hosts, and return each one's value. It must survive a trip through JSON."""
     if jax.process_count() == 1:
-        return [number]
-    return multihost_utils.process_allgather(np.int32(number)).ravel().tolist()
+        return [value]
+    return [json.loads(message) for message in _exchange(json.dumps(value).encode())]
 
 
 def hosts_agree_on(value: Any) -> bool:
-    digest = int.from_bytes(hashlib.sha256(repr(value).encode()).digest()[:4], signed=True)
-    return len(set(from_every_host(digest))) == 1
+    return len(set(from_every_host(repr(value)))) == 1
 
 
-def on_every_host(tree: Any) -> Any:
-    """Whole copies of sharded arrays."""
-    return jax.device_get(tree) if jax.process_count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
+def on_first_host(function: Callable[[], Value]) -> Value:
+    """Call `function` on the first host alone. Every host gets its result, or raises its refusal."""
+    result, refusal = None, None
+    try:
+        result = function() if is_first_host() else None
+    except InputError as error:
+        refusal = str(error)
+    result, refusal = from_every_host((result, refusal))[0]
+    if refusal is not None:
+        raise InputError(refusal)
+    return result  # type: ignore[return-value]
+
+
+def concatenate_over_hosts(own_rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Join the hosts' rows, in the hosts' order, into an array of the given shape."""
+    if jax.process_count() == 1:
+        return own_rows
+    rounds = 1 + math.prod(shape) * own_rows.itemsize // _MESSAGE_BYTES
+    received = [_exchange(piece.tobytes()) for piece in np.array_split(own_rows.ravel(), rounds)]
+    pieces = [np.frombuffer(piece, own_rows.dtype) for of_host in zip(*received, strict=True) for piece in of_host]
+    return np.concatenate(pieces).reshape(shape)
+
+
+def _exchange(message: bytes) -> list[bytes]:
+    store, number, own = global_state.client, next(_rounds), jax.process_index()
+    if store is None:
+        raise InputError("JAX sees several hosts. Pass --distributed, or first call jax.distributed.initialize().")
+    store.key_value_set_bytes(f"jaxrl_offline/{number}/{own}", message)
+    messages = [
+        store.blocking_key_value_get_bytes(f"jaxrl_offline/{number}/{host}", 1000 * PATIENCE_SECONDS)
+        for host in range(jax.process_count())
+    ]
+    # Every host has sent this round's message, so every host has read the last round's.
+    store.key_value_delete(f"jaxrl_offline/{number - 1}/{own}")
+    return messages

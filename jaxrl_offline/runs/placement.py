@@ -1,8 +1,9 @@
-"""Where arrays live: trials are split over the devices of all hosts, and the buffer is shared by them."""
+"""Where arrays live on one host: trials are split over its devices, and the buffer is shared by them."""
 
 import logging
 import math
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl_offline.runs.hosts import on_every_host
+from jaxrl_offline.platforms import is_accelerator
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,18 @@ TRIAL_AXIS = "trials"
 DEVICE_FILES = Path("/dev")
 
 
+def equal_part(count: int, most: int) -> int:
+    """Return the smallest size that gets through `count` things in as few rounds as `most` at a time would.
+
+    It gives the size of even waves or blocks, and the fewest devices that leave none with a larger share of trials.
+    """
+    return math.ceil(count / math.ceil(count / most))
+
+
 @dataclass(frozen=True)
 class Placement:
+    """Trials that advance together, in equal shares on some of this host's devices."""
+
     mesh: Mesh
     trials: int
     accelerator: bool
@@ -29,45 +40,76 @@ class Placement:
     """Whether a device's trials advance together under vmap, or in turn."""
 
     @classmethod
-    def for_trials(cls, trials: int, tiny_steps: bool = False) -> Self:
-        """Use the fewest devices that keep the busiest one's share as small as it can be, but leave out no host."""
-        devices = jax.devices()
-        if jax.process_count() == 1:
-            devices = devices[: math.ceil(trials / math.ceil(trials / len(devices)))]
-        accelerator = devices[0].platform != "cpu"
+    def for_trials(cls, trials: int, devices: Sequence[jax.Device] | None = None, tiny_steps: bool = False) -> Self:
+        """Choose among `devices`, which are by default all of this host's."""
+        devices = devices or jax.local_devices()
+        devices, accelerator = devices[: equal_part(trials, len(devices))], is_accelerator(devices[0])
         # A CPU core is faster with one trial in its cache, unless starting each kernel costs more than running it.
         vectorized = accelerator or (tiny_steps and trials >= 4 * len(devices))
         return cls(Mesh(np.array(devices), (TRIAL_AXIS,)), trials, accelerator, vectorized)
 
-    def describe(self) -> str:
-        hosts = f" of {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-        return f"{self.mesh.size} x {self.mesh.devices.flat[0].device_kind}{hosts}"
+    @property
+    def devices(self) -> list[jax.Device]:
+        return list(self.mesh.devices.flat)
+
+    @property
+    def trials_per_device(self) -> int:
+        return math.ceil(self.trials / self.mesh.size)
+
+    def map_trials(self, function: Callable[..., Any], stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+        """Call `function(*stacked, *shared)` for each trial, inside `jit`. `stacked` has a leading trial axis."""
+
+        def on_device(stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+            def one(trial: tuple[Any, ...]) -> Any:
+                return function(*trial, *shared)
+
+            return jax.vmap(one)(stacked) if self.vectorized else jax.lax.map(one, stacked)
+
+        split, whole = PartitionSpec(TRIAL_AXIS), PartitionSpec()
+        # Trials never communicate, so there is nothing for check_vma to check.
+        sharded = jax.shard_map(on_device, mesh=self.mesh, in_specs=(split, whole), out_specs=split, check_vma=False)
+        return sharded(stacked, shared)
 
     def split(self, stacked: Any) -> Any:
         """Shard arrays with a leading trial axis, repeating the last trial to fill the devices evenly."""
-        rows = np.minimum(np.arange(self.trials + -self.trials % self.mesh.size), self.trials - 1)
-        return jax.tree.map(lambda array: self._put(np.asarray(array)[rows], PartitionSpec(TRIAL_AXIS)), stacked)
+        rows = np.minimum(np.arange(self.trials_per_device * self.mesh.size), self.trials - 1)
+        return jax.tree.map(lambda array: jax.device_put(array[rows], self._sharding(TRIAL_AXIS)), stacked)
 
     def share(self, tree: Any, placed: dict[Any, Any] | None = None) -> Any:
-        """Give each device the whole of every array. `placed` remembers them, so that no array is copied twice."""
+        """Give each device the whole of every array. `placed` remembers them, so that no device gets one twice."""
         known = {} if placed is None else placed
 
         def put(array: Any) -> jax.Array:
-            if (key := (id(array), self.mesh)) not in known:
-                known[key] = array, self._put(_aligned(array), PartitionSpec())  # Keeping `array` keeps its id its own.
-            return known[key][1]
+            if id(array) not in known:  # Keeping `array` keeps its id its own.
+                known[id(array)] = array, _aligned(array), {}
+            _, aligned, copies = known[id(array)]
+            copies |= {device: jax.device_put(aligned, device) for device in self.devices if device not in copies}
+            shards = [copies[device] for device in self.devices]
+            return jax.make_array_from_single_device_arrays(aligned.shape, self._sharding(), shards)
 
         return jax.tree.map(put, tree)
 
     def gather(self, stacked: Any) -> Any:
         """Copy sharded arrays to the host, without the filler trials."""
-        return jax.tree.map(lambda array: array[: self.trials].copy(), on_every_host(stacked))
+        return jax.tree.map(lambda array: array[: self.trials].copy(), jax.device_get(stacked))
 
-    def _put(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
-        sharding = NamedSharding(self.mesh, spec)
-        if jax.process_count() == 1:
-            return jax.device_put(array, sharding)
-        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+    def split_shapes(self, stacked: Any) -> Any:
+        """Describe what `split` would give, so that a program can be compiled before any memory is taken."""
+        rows, sharding = self.trials_per_device * self.mesh.size, self._sharding(TRIAL_AXIS)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=sharding),
+            jax.tree.map(jax.typeof, stacked),
+        )
+
+    def shared_shapes(self, tree: Any) -> Any:
+        """Describe what `share` would give."""
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding()),
+            jax.tree.map(jax.typeof, tree),
+        )
+
+    def _sharding(self, *axes: str) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
 
 
 @cache

@@ -4,14 +4,11 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.data.limits import check_fits_memory
@@ -25,6 +22,7 @@ from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 from jaxrl_offline.runs.beliefs import recommendations
+from jaxrl_offline.runs.policy_pass import over_rows
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.settings import Seed, validated
 
@@ -32,8 +30,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 logger = logging.getLogger(__name__)
-
-_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -85,22 +81,16 @@ def predict(
     else:
         observations = NewRows(data, scaling, options).read_and_report()
         check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")
-        actions, probabilities = jax.device_get(_decide(policy, observations, seed))
+        ((actions, probabilities),) = over_rows(_decision, [policy], [seed_key(seed)], observations)
     table = pa.table(_columns(scaling, observations, actions, probabilities) | expected)
     if path:
         write_table(table, path)
     return table
 
 
-@jax.jit
-def _decide(policy: Policy, observations: Array, seed: Array) -> tuple[Array, Array | None]:
-    def one(key: Array, observation_and_row: tuple[Array, Array]) -> tuple[Array, Array | None]:
-        observation, row = observation_and_row
-        probabilities = policy.probabilities(observation) if isinstance(policy, DiscretePolicy) else None
-        return policy.act(observation, jax.random.fold_in(key, row)), probabilities
-
-    rows = jnp.arange(len(observations))
-    return jax.lax.map(partial(one, seed_key(seed)), (observations, rows), batch_size=_BLOCK_ROWS)
+def _decision(policy: Policy, observation: Array, key: PRNGKeyArray) -> tuple[Array, Array | None]:
+    probabilities = policy.probabilities(observation) if isinstance(policy, DiscretePolicy) else None
+    return policy.act(observation, key), probabilities
 
 
 def _columns(

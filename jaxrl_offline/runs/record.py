@@ -19,10 +19,11 @@ from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.learners import Learner, learner_config
 from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.policy_fingerprint import same_policies
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -118,6 +119,8 @@ class RunRecord:
         for key in [*ours, *(wanted.online or {})]:
             if theirs.get(key) != ours.get(key):
                 return f"another config: {key} is {ours.get(key)} there, and {theirs.get(key)} here"
+        if self.target and wanted.target and not same_policies(self.target, wanted.target):
+            return "other choices by the evaluated policy, beyond what rounding explains"
         return None
 
     def identity(self) -> dict[str, Any]:
@@ -128,6 +131,6 @@ class RunRecord:
             | {"learner.bfloat16": self.learner.get("bfloat16", False)}  # Formats 1 and 2 lack it.
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space}
-            | {f"the evaluated {name}": value for name, value in (self.target or {}).items()}
+            | {f"the evaluated {name}": self.target[name] for name in ("signal", "trials") if self.target}
             | (self.online or {})
         )

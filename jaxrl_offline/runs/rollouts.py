@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxrl_offline.envs.reference_returns import normalized_score
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import Learner
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.objective import resolve_objective
 from jaxrl_offline.runs.ranking import Ranking, is_sweep, ranking
+from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
 from jaxrl_offline.runs.tracking import claimed_returns, has_critic
@@ -83,7 +85,10 @@ def rollout(
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 
-    results = _play(subject, policies, env, range(seed, seed + episodes), horizon, lambda trial: objective.gamma)
+    def trained(trial: int) -> tuple[Learner, Any] | None:
+        return (subject.learner_of(trial), subject.state(trial)) if isinstance(subject, Run) else None
+
+    results = _play(policies, trained, env, range(seed, seed + episodes), horizon, lambda trial: objective.gamma)
     rows = [RolloutTrial(**asdict(trial), **results.get(trial.trial, {})) for trial in trials]
 
     def mean_of(name: str) -> SeedMean | None:
@@ -103,22 +108,26 @@ def rollout(
     )
 
 
-def tracked_metrics(run: Run) -> dict[int, Row]:
-    """A rollout during training. Each trial has its own discount, which is the one that its critic estimates."""
+def tracked_metrics(record: RunRecord, trained: Mapping[int, tuple[Learner, Any]]) -> dict[int, Row]:
+    """Play a rollout during training, of the trials whose learner and state are given.
+
+    Each trial has its own discount, which is the one that its critic estimates.
+    """
     from jaxrl_offline.envs.spaces import step_limit
 
-    env, episodes = run.record.settings.env, range(run.record.settings.rollout_episodes)
+    env, episodes = record.settings.env, range(record.settings.rollout_episodes)
     assert env
-    horizon = run.record.data.time_limit or step_limit(env)
-    results = _play(run, run.healthy_policies(), env, episodes, horizon, lambda trial: run.learner_of(trial).gamma)
+    horizon = record.data.time_limit or step_limit(env)
+    policies = {trial: learner.policy(state) for trial, (learner, state) in trained.items()}
+    results = _play(policies, trained.get, env, episodes, horizon, lambda trial: trained[trial][0].gamma)
     for result in results.values():
         result.pop("discounted_standard_error", None)
     return results
 
 
 def _play(
-    subject: Run | Policy,
     policies: Mapping[int, Policy],
+    learner_and_state: Callable[[int], tuple[Learner, Any] | None],
     env: str,
     episodes: range,
     horizon: int,
@@ -142,7 +151,8 @@ def _play(
                 result["discounted_standard_error"] = float(discounted.std(ddof=1) / np.sqrt(len(episodes)))
             if (score := normalized_score(env, horizon, mean_return)) is not None:
                 result["normalized_score"] = score
-            if isinstance(subject, Run) and has_critic(learner := subject.learner_of(trial)) and gamma == learner.gamma:
-                claims = claimed_returns(learner, subject.state(trial), *played.ends_of(row))
+            learner, state = learner_and_state(trial) or (None, None)
+            if learner and has_critic(learner) and gamma == learner.gamma:
+                claims = claimed_returns(learner, state, *played.ends_of(row))
                 result["critic_estimate"] = float(np.mean(np.asarray(claims, float)))
     return results

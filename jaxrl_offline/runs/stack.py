@@ -25,10 +25,9 @@ class Stack:
     def wave_count(self) -> int:
         return len(self._waves)
 
-    def state_shapes(self) -> Any:
-        """Of one trial."""
-        shapes = init_trials.eval_shape(self._awake(self._trials[0]), self.feed.buffer, placement=self._placement)
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), shapes.state)
+    @property
+    def devices(self) -> list[jax.Device]:
+        return self._placement.devices
 
     def start(self, stored: Progress | None) -> None:
         if stored is not None:
@@ -40,7 +39,7 @@ class Stack:
         ]
 
     def advance(self, start: int, stop: int, length: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Gives each trial's `failed_at` and metrics."""
+        """Take steps `start` up to `stop`, and return each trial's `failed_at` and metrics."""
 
         def work(progress: Progress, trials: Trials) -> tuple[Progress, Any]:
             progress, metrics = self.feed.advance(progress, trials, start, stop, length)

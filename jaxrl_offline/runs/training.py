@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -18,6 +19,7 @@ from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.footprint import size_in_bytes, state_shapes
+from jaxrl_offline.runs.hosts import on_first_host
 from jaxrl_offline.runs.listeners import Listener, Listening
 from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
@@ -101,7 +103,7 @@ def fit_run(
         data,
         record.settings,
         folder=folder,
-        roll_out=lambda current: tracked_metrics(Run(learner, record, 0, current, [])),
+        roll_out=partial(tracked_metrics, record),
         listeners=listeners,
         show_progress=progress,
     )
@@ -128,7 +130,7 @@ def _prepared(
 
         env_time_limit = time_limit_of(settings.env)
     setup = CausalSetup.of(learner, buffer, env_time_limit)
-    if folder and not folder.holds_a_run():  # Refuses a folder that is in use, before the slow choice of a size.
-        folder.stored_record_matching(RunRecord.of(learner, buffer, settings))
-    stored = folder.read_record().learner if folder and folder.holds_a_run() else {}
-    return setup.prepared(settings.seeds, stored.get("latent_states"), progress)
+    stored = folder.earlier_record() if folder else None
+    if folder and not stored:  # Refuses a folder that is in use, before the slow choice of a size.
+        on_first_host(folder.check_free)
+    return setup.prepared(settings.seeds, stored.learner.get("latent_states") if stored else None, progress)

@@ -2,12 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from workloads import Workload
 
 import jaxrl_offline as jo
 from jaxrl_offline.bfloat16 import bfloat16_product
 from jaxrl_offline.learners import learner_from_config
 from jaxrl_offline.learners.neural import NeuralLearner
-from jaxrl_offline.runs.footprint import state_shapes, step_operations
+from jaxrl_offline.runs.footprint import state_shapes
 from tests.logs import TINY, random_log
 
 NEURAL = [name for name, cls in jo.LEARNERS.items() if issubclass(cls, NeuralLearner)]
@@ -37,7 +38,7 @@ def test_only_hidden_layers_are_rounded_and_only_on_request(name):
     log = random_log(plain.action_kinds[-1])
 
     def rounded_products(learner):
-        products = [each for each in step_operations(learner, log) if each.primitive.name == "dot_general"]
+        products = [each for each in Workload(learner, log).step_operations() if each.primitive.name == "dot_general"]
         return [each for each in products if each.invars[0].aval.dtype == jnp.bfloat16]
 
     assert rounded_products(plain) == []

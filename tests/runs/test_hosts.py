@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.cli.jax_setup import SILENT_HOST_SECONDS
+from jaxrl_offline.cli.cluster import SILENT_HOST_SECONDS
 from tests.commands import TINY_FQI, command, start
 from tests.logs import random_arrays, random_log
 
@@ -92,7 +92,7 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
     with two_hosts([*train_line(tmp_path, steps), "--json"]) as hosts:
         (result, log), (silence, _) = (host.communicate(timeout=180) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], log
-    assert "on 4 x cpu of 2 hosts" in log
+    assert "on 3 x cpu of 2 hosts" in log
     assert (json.loads(result)["step"], silence) == (steps, "")
 
     run = jo.restore(tmp_path / "run")

@@ -10,7 +10,7 @@ from jaxrl_offline.runs.chunk import train_chunk
 from jaxrl_offline.runs.ranking import ranking
 from tests.commands import command, json_of
 from tests.corridor import corridor_log
-from tests.logs import TINY, assert_identical, random_arrays, random_log
+from tests.logs import TINY, random_arrays, random_log
 
 pytestmark = pytest.mark.xdist_group("sweeps")
 
@@ -52,20 +52,6 @@ def test_shapes_make_groups_which_resume_restore_and_take_waves_alike(tmp_path):
     assert_close(restored.policy(10), solo.policy(1))
     with pytest.raises(jo.InputError, match="another config: sweep"):
         jo.train(TINY["fqi"], random_log(), seeds=3, sweep=MIXED | {"learning_rate": [0.01]}, out=tmp_path, **BRIEF)
-
-
-def test_trials_that_do_not_fit_the_device_run_in_uneven_waves(monkeypatch, caplog):
-    whole = jo.train(TINY["fqi"], random_log(), seeds=5, **BRIEF)
-    monkeypatch.setattr(footprint, "device_memory", lambda: 10**9)
-    roomy = footprint.trials_that_fit(TINY["fqi"], random_log(), None, shares=1)
-    assert 0 < footprint.trials_that_fit(TINY["fqi"].replace(batch_size=8000), random_log(), None, 1) < roomy / 100
-
-    monkeypatch.setattr(footprint, "device_memory", lambda: 1)
-    with caplog.at_level("INFO"):
-        waved = jo.train(TINY["fqi"], random_log(), seeds=5, **BRIEF)
-    assert "in 3 waves" in caplog.text
-    assert_identical(waved.progress, whole.progress)
-    assert waved.metrics == whole.metrics
 
 
 def test_a_trials_policy_has_its_own_setting():
@@ -162,8 +148,9 @@ def test_a_bad_sweep_writes_nothing(flags, cause, tmp_path):
 
 
 def test_many_tiny_trials_advance_together_on_a_cpu_and_still_match_a_solo_run():
-    assert footprint.has_tiny_steps(jo.DQN(hidden=(64, 64), batch_size=32), random_log(), None)
-    assert not footprint.has_tiny_steps(jo.DQN(), random_log(), None)
+    small, large = jo.DQN(hidden=(64, 64), batch_size=32), jo.DQN()
+    assert footprint.has_tiny_steps(small, footprint.state_shapes(small, random_log()))
+    assert not footprint.has_tiny_steps(large, footprint.state_shapes(large, random_log()))
     together = jo.train(TINY["td3_bc"], random_log("continuous"), seeds=8, steps=7, log_every=4)
     alone = jo.train(TINY["td3_bc"], random_log("continuous"), first_seed=6, steps=7, log_every=4)
     assert_close(together.state(6), alone.state())

@@ -50,7 +50,7 @@ def test_a_half_written_metrics_row_is_replaced(tmp_path):
 def test_the_record_holds_the_resolved_config_versions_and_fingerprint(tmp_path):
     train(tmp_path)
     record = json.loads((tmp_path / "run.json").read_text())
-    assert record["format_version"] == 3
+    assert record["format_version"] == 4
     assert record["learner"]["learning_rate"] == jo.FQI().learning_rate
     assert record["versions"]["jax"] == jax.__version__
     assert record["data"]["fingerprint"] == jo.inspect(random_log())["fingerprint"]

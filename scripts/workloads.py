@@ -1,0 +1,63 @@
+"""Each learner at its default sizes, with a log to train on, for the scripts that count or time training."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn
+from synthetic_log import hopper_sized_arrays
+
+import jaxrl_offline as jo
+from jaxrl_offline.learners.tabular import TabularLearner
+from jaxrl_offline.ope.fqe_setup import fqe_inputs
+from jaxrl_offline.ope.target import Choices
+from jaxrl_offline.runs.causal_setup import CausalSetup
+from jaxrl_offline.runs.footprint import operations, state_shapes
+
+ROWS = 100_000
+
+
+class Workload(NamedTuple):
+    learner: jo.Learner
+    log: jo.ReplayBuffer
+    inputs: Any = None
+    """Of one trial."""
+
+    def stacked_inputs(self, trials: int) -> Any:
+        return jax.tree.map(lambda array: np.broadcast_to(array, (trials, *np.shape(array))), self.inputs)
+
+    def step_operations(self) -> Iterator[JaxprEqn]:
+        arguments = (jax.random.key(0), state_shapes(*self), self.log.for_learners(), self.inputs)
+        return operations(jax.make_jaxpr(self.learner.step)(*arguments).jaxpr)
+
+
+def workload(name: str, kind: str = "continuous") -> Workload:
+    """Give the neural learners random Hopper-sized transitions, and the others random episodes of a few symbols."""
+    if name == "fqe":
+        fqe, log = jo.FQE(decay_steps=31_000), jo.load_dataset(hopper_sized_arrays(ROWS, kind))
+        actions = np.asarray(log.action_space.encode(log.actions))
+        return Workload(fqe, log, fqe_inputs(fqe, log, Choices(actions, actions[log.first_rows, None])))
+    if name == "causal":
+        setup = CausalSetup.of(jo.Causal(latent_states=8), _symbolic_log(symbols=2, episodes=1550, online=50))
+        return Workload(*setup.prepared(1, None, progress=False))
+    learner = jo.LEARNERS[name]()
+    if isinstance(learner, TabularLearner):
+        return Workload(learner, learner.prepared(_symbolic_log(symbols=500, episodes=ROWS // 10)))
+    return Workload(learner, learner.prepared(jo.load_dataset(hopper_sized_arrays(ROWS, kind))))
+
+
+def _symbolic_log(symbols: int, episodes: int, online: int | None = None) -> jo.ReplayBuffer:
+    """Make episodes of 10 steps, with 3 actions and 3 rewards."""
+    rng, rows = np.random.default_rng(0), 10 * episodes
+    path = rng.integers(symbols, size=(episodes, 11))
+    arrays = {
+        "observations": path[:, :-1].ravel(),
+        "next_observations": path[:, 1:].ravel(),
+        "actions": rng.integers(3, size=rows),
+        "rewards": rng.integers(3, size=rows).astype(np.float32),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % 10 == 9,
+    }
+    regimes = {} if online is None else {"regimes": ["online"] * online + ["offline"] * (episodes - online)}
+    return jo.load_dataset(arrays | regimes)
