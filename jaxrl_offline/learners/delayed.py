@@ -1,4 +1,4 @@
-"""Updates that are taken only at some steps, such as TD3's delayed update of the actor."""
+"""Gradients that are needed only at some steps, such as that of TD3's delayed actor."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,16 +7,16 @@ import jax
 import optax
 from jaxtyping import Array, Bool
 
-State = TypeVar("State")
+Model = TypeVar("Model")
 
 
-def updated_if(due: Bool[Array, ""], update: Callable[[], State], current: State) -> State:
-    """Return `update()` if it is due, and `current` otherwise.
+def gradient_if(due: Bool[Array, ""], loss: Callable[[Model], Array], model: Model) -> Model:
+    """Return the gradient of `loss` if it is due. Otherwise the result is only a stand-in, and must not be applied.
 
-    Under `vmap`, a plain `lax.cond` computes the update at every step and throws it away. This skips it whenever it
+    Under `vmap`, a plain `lax.cond` computes the gradient at every step and throws it away. This skips it whenever it
     is due in none of the trials.
     """
-    return jax.lax.cond(_in_any_trial(due), lambda: optax.tree.where(due, update(), current), lambda: current)
+    return jax.lax.cond(_in_any_trial(due), jax.grad(loss), optax.tree.zeros_like, model)
 
 
 @jax.custom_batching.custom_vmap

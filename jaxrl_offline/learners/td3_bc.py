@@ -11,11 +11,11 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.draws import normal_draws, seed_key
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
-from jaxrl_offline.learners.critics import Critics, bellman_loss, critic_values
+from jaxrl_offline.learners.critics import bellman_loss, critic_values
 from jaxrl_offline.learners.ddpg import ActorCriticState
-from jaxrl_offline.learners.delayed import updated_if
+from jaxrl_offline.learners.delayed import gradient_if
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.networks import Network
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
 
 
@@ -52,10 +52,7 @@ class TD3BC(NeuralLearner):
         batch = buffer.sample(batch_key, self.batch_size)
         state, metrics = self._fit_critics(noise_key, state, batch)
         actors_turn = state.critics.updates_done % self.actor_every == 0
-        actor, target_actor, target_critics = updated_if(
-            actors_turn, partial(self._fit_actor, state, batch), (state.actor, state.target_actor, state.target_critics)
-        )
-        return state.replace(actor=actor, target_actor=target_actor, target_critics=target_critics), metrics
+        return self._fit_actor(state, batch, actors_turn), metrics
 
     def measure(self, state: ActorCriticState, buffer: ReplayBuffer, inputs: None) -> Metrics:
         """The actor's figures, which not every step has, on one fixed batch."""
@@ -78,11 +75,15 @@ class TD3BC(NeuralLearner):
         critics, metrics = state.critics.minimize(loss, self.learning_rate)
         return state.replace(critics=critics), metrics
 
-    def _fit_actor(self, state: ActorCriticState, batch: Batch) -> tuple[Trainable[Network], Network, Critics]:
-        """Return the actor after one update, and the target actor and critics after theirs."""
-        actor, _ = state.actor.minimize(partial(self._actor_loss, state, batch), self.learning_rate)
-        state = state.replace(actor=actor).with_targets_moved(self.target_rate)
-        return actor, state.target_actor, state.target_critics
+    def _fit_actor(self, state: ActorCriticState, batch: Batch, due: Array) -> ActorCriticState:
+        gradients = gradient_if(due, lambda actor: self._actor_loss(state, batch, actor)[0], state.actor.model)
+
+        def updated() -> ActorCriticState:
+            actor = state.actor.descend(gradients, self.learning_rate)
+            return state.replace(actor=actor).with_targets_moved(self.target_rate)
+
+        # Under vmap this is a select, which on a GPU is cheaper than the copies that a real branch would make.
+        return jax.lax.cond(due, updated, lambda: state)
 
     def _actor_loss(self, state: ActorCriticState, batch: Batch, actor: Network) -> tuple[Array, Metrics]:
         actions = jnp.tanh(actor(batch.observations))
