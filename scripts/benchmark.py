@@ -1,4 +1,7 @@
-"""How BCQ's speed grows with its seeds, on whatever device JAX has. It needs no network, and keeps to a time limit."""
+"""Print how training speed grows with the seeds, on whatever devices JAX has.
+
+It needs no network, the checkout need not be installed, and it keeps to a time limit.
+"""
 
 import argparse
 import logging
@@ -8,45 +11,62 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import jax
-from benchmark_speed import CASES
-from d3rlpy_baseline import ROWS, Workers, torch_device
-from synthetic_log import hopper_sized_arrays
+from d3rlpy_baseline import Workers, torch_device
+from workloads import Workload, workload
 
 import jaxrl_offline as jo
-from jaxrl_offline.runs.footprint import step_operations
+from jaxrl_offline.platforms import is_forced
+from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.loop import fit
 
+LEARNERS = ("bcq", "iql", "td3_bc", "fqe", "causal")
+UNEVEN = ("td3_bc", "causal")
+"""Their steps hold a branch or a loop, so their FLOPs are not counted."""
 SEEDS = (1, 8, 64, 256)
-SIZES = ("bcq 64x64", "bcq paper")
-SECONDS = 6
-D3RLPY_RESERVE = 60
+SECONDS = 3
+"""The length of one measurement."""
+D3RLPY_SECONDS = 70
+"""Set aside for all of d3rlpy's measurements."""
+
+
+class Measurement(NamedTuple):
+    seeds: int
+    rate: float
+    """Seed-updates a second."""
+    compile_seconds: float
+    peak_bytes: float
+    flops: float
+    """A second, in matrix products."""
 
 
 class Enough(Exception):
     pass
 
 
-def matrix_product() -> tuple[str, str, float]:
-    """The platform, the devices, and the FLOP/s of a large product on all of them at once."""
+def matrix_product() -> Iterator[tuple[str, str, float]]:
+    """Yield the platform, the devices, and the FLOP/s of a large product on all of them at once."""
     width, devices, best = 2048 if jax.default_backend() == "cpu" else 8192, jax.local_devices(), 0.0
     matrices, square = [jax.numpy.ones((width, width), device=each) for each in devices], jax.jit(lambda a: a @ a)
-    for _ in range(10):
+    for _ in range(5):
         start = time.perf_counter()
         jax.block_until_ready([square(matrix) for matrix in matrices for _ in range(3)])
         best = max(best, 3 * len(devices) * 2 * width**3 / (time.perf_counter() - start))
-    return jax.default_backend(), f"{len(devices)} x {devices[0].device_kind}", best
+    yield jax.default_backend(), f"{len(devices)} x {devices[0].device_kind}", best
 
 
-def flops_of_a_step(learner: jo.Learner, data: jo.ReplayBuffer) -> int:
-    """Of its matrix products alone."""
+def flops_of_a_step(work: Workload) -> int:
+    """Count those of its matrix products, with any loop or branch taken once."""
     total = 0
-    for operation in step_operations(learner, data):
+    for operation in work.step_operations():
         if operation.primitive.name == "dot_general":
             (summed, _), _ = operation.params["dimension_numbers"]
             depth = math.prod(operation.invars[0].aval.shape[axis] for axis in summed)
@@ -54,83 +74,105 @@ def flops_of_a_step(learner: jo.Learner, data: jo.ReplayBuffer) -> int:
     return total
 
 
-def training(size: str, seeds: int, peak_flops: float) -> tuple[float, float, float, float]:
-    """Seed-updates a second, seconds to compile, peak bytes, and the share of `peak_flops`."""
-    learner, data = CASES[size][0], jo.load_dataset(hopper_sized_arrays(ROWS))
-    flops = flops_of_a_step(learner, data)
-    chunk = max(1, min(learner.chunk_steps, int(peak_flops / flops / seeds)))
+def timed_chunks(work: Workload, seeds: int, chunk: int) -> tuple[float, float]:
+    """Train in the loop that `train` and `evaluate` use. Return the seconds of a chunk, and those before the first."""
     times = [time.perf_counter()]
 
-    def note_the_time(row: dict[str, Any]) -> None:
-        if row["trial"] == 0:
-            times.append(time.perf_counter())
-            if times[-1] - times[1] > SECONDS:
-                raise Enough
+    def note_the_time(rows: list[Any]) -> None:
+        times.append(time.perf_counter())
+        if times[-1] - times[1] > SECONDS:
+            raise Enough
 
+    settings = RunSettings(seeds, steps=10**9, log_every=chunk, checkpoint_every=10**9)
     with suppress(Enough):
-        endless = {"steps": 10**9, "checkpoint_every": 10**9}
-        jo.train(learner, data, seeds=seeds, log_every=chunk, callback=note_the_time, progress=False, **endless)
+        fit(work.learner, work.log, settings, inputs=work.stacked_inputs(seeds), listeners=[note_the_time])
     chunk_seconds = (times[-1] - times[1]) / (len(times) - 2)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", resident)
-    rate = seeds * chunk / chunk_seconds
-    return rate, times[1] - times[0] - chunk_seconds, memory, rate * flops / peak_flops
+    return chunk_seconds, times[1] - times[0] - chunk_seconds
 
 
-def set_up_process() -> None:
+def training(name: str) -> Iterator[Measurement]:
+    """Measure ever more seeds, so that the process's peak memory is always the latest measurement's."""
+    work = workload(name)
+    flops, rate = flops_of_a_step(work), math.inf
+    for seeds in SEEDS:
+        # A CPU would take minutes over a whole chunk of many seeds. An even length keeps td3_bc's mix of steps.
+        affordable = rate * SECONDS / seeds if jax.default_backend() == "cpu" else math.inf
+        chunk = max(2, int(min(work.learner.chunk_steps, affordable / 2)) // 2 * 2)
+        chunk_seconds, compile_seconds = timed_chunks(work, seeds, chunk)
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", resident)
+        rate = seeds * chunk / chunk_seconds
+        yield Measurement(seeds, rate, compile_seconds, peak, rate * flops)
+
+
+def d3rlpy_rates(python: Path, platform: str, names: list[str]) -> Iterator[tuple[str, str, float]]:
+    """Yield d3rlpy's version, a learner, and its updates a second in the better of one and many processes."""
+    cores = os.cpu_count() or 1
+    processes = 1 if platform == "gpu" else min(cores, 8)
+    workers = Workers(python, processes, cores, torch_device(platform))
+    for name in names:
+        # d3rlpy's FQE calls the policy in every update, so it gets the cheapest kind: one small network.
+        fqe = {"fqe": {"hidden": jo.FQE().hidden, "batch_size": jo.FQE().batch_size}} if name == "fqe" else {}
+        learner = jo.TD3BC(hidden=(64, 64)) if fqe else jo.LEARNERS[name]()
+        rates = [workers.rate(learner, "continuous", count, SECONDS, **fqe) for count in {1, processes}]
+        yield workers.version, name, max(rates)
+
+
+def _send_results(pipe: Any, function: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> None:
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     jax.config.update("jax_enable_compilation_cache", False)
-    logging.getLogger("jaxrl_offline.runs.divergence").setLevel(logging.ERROR)
+    logging.getLogger("jaxrl_offline").setLevel(logging.ERROR)  # Values diverge on random logs, which is no matter.
+    for result in function(*arguments):
+        pipe.send(result)
 
 
-def in_a_new_process(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
-    """So that each has its own peak memory, and the accelerator to itself."""
-    with multiprocessing.get_context("spawn").Pool(1, set_up_process) as pool:
-        result = pool.apply_async(function, arguments).get(max(seconds, 0))
-        pool.close()
-        pool.join()
-    return result
+def in_a_new_process(deadline: float, function: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    """Yield what the function does until the deadline. It has its own peak memory, and the accelerator to itself."""
+    context = multiprocessing.get_context("spawn")
+    results, pipe = context.Pipe(duplex=False)
+    process = context.Process(target=_send_results, args=(pipe, function, arguments))
+    process.start()
+    pipe.close()
+    with suppress(EOFError):
+        while results.poll(max(deadline - time.monotonic(), 0)):
+            yield results.recv()
+    process.kill()
+    process.join()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=7.5, help="the time limit")
+    parser.add_argument("learners", nargs="*", metavar="LEARNER", help=f"by default {', '.join(LEARNERS)}")
+    parser.add_argument("--minutes", type=float, default=7.7, help="the time limit")
     parser.add_argument("--d3rlpy-venv", type=Path, default=Path(".venv-d3rlpy"), help="used if it exists")
     options = parser.parse_args()
-    python = Path(sys.executable) if find_spec("d3rlpy") else options.d3rlpy_venv / "bin" / "python"
-    deadline = time.monotonic() + 60 * options.minutes - D3RLPY_RESERVE * python.exists()
+    names, deadline = options.learners or LEARNERS, time.monotonic() + 60 * options.minutes
 
-    platform, devices, peak_flops = in_a_new_process(deadline - time.monotonic(), matrix_product)
-    print(f"jax {jax.__version__} on {devices}. A large matrix product: {peak_flops / 1e9:,.0f} GFLOP/s.\n")
-    print(
-        f"| Sizes | Seeds | Seed-updates a second | Against one seed | Compile | Peak memory | FLOP/s |\n{'|---' * 7}|"
-    )
-    rates: dict[str, list[float]] = {size: [] for size in SIZES}
-    for size, seeds in ((size, seeds) for size in SIZES for seeds in SEEDS):
-        try:
-            left = deadline - time.monotonic()
-            rate, compiling, memory, share = in_a_new_process(left, training, size, seeds, peak_flops)
-        except multiprocessing.TimeoutError:
-            print(f"| {size} | {seeds} | out of time | | | | |")
-        except jo.InputError as error:
-            print(f"| {size} | {seeds} | {error} | | | | |")
-        else:
-            rates[size].append(rate)
-            figures = f"{rate:,.0f} | {rate / rates[size][0]:.1f}x | {compiling:.1f} s | {memory / 1e9:.2f} GB"
-            print(f"| {size} | {seeds} | {figures} | {share:.0%} |", flush=True)
+    ((platform, devices, peak_flops),) = in_a_new_process(deadline, matrix_product)
+    path = ", on the accelerator's code path" if is_forced() else ""
+    print(f"jax {jax.__version__} on {devices}{path}. A large matrix product: {peak_flops / 1e9:,.0f} GFLOP/s.")
+    python, peers = Path(sys.executable) if find_spec("d3rlpy") else options.d3rlpy_venv / "bin" / "python", []
+    if python.exists():
+        limit, shared = min(deadline, time.monotonic() + D3RLPY_SECONDS), [name for name in names if name != "causal"]
+        peers = list(in_a_new_process(limit, d3rlpy_rates, python, platform, shared))
+    theirs = {name: rate for _, name, rate in peers}
+    rates = ", ".join(f"{name} {rate:,.0f}" for name, rate in theirs.items())
+    print(f"d3rlpy {peers[0][0]}, updates a second: {rates}." if peers else "d3rlpy is not measured.")
 
-    if not python.exists():
-        print("\nd3rlpy is not installed, so it is not measured.")
-        return
-    cores, device = os.cpu_count() or 1, torch_device(platform)
-    processes = 1 if platform == "gpu" else min(cores, 8)
-    d3rlpy = Workers(python, processes, cores, device)
-    print()
-    for size in SIZES:
-        best = max(d3rlpy.rate(*CASES[size], count, SECONDS) for count in {1, processes})
-        print(
-            f"d3rlpy, {size}, on {device}: {best:,.0f} updates a second with the better of 1 and {processes} processes."
-        )
+    print("\n| Learner | Seeds | Seed-updates a second | Against one seed at a time | Against d3rlpy ", end="")
+    print(f"| Compile | Peak memory | FLOP/s |\n{'|---' * 8}|", flush=True)
+    for done, name in enumerate(names):
+        # Each may take up to twice an equal share of the time left, as the later ones are the quicker.
+        limit = time.monotonic() + (deadline - time.monotonic()) * min(1, 2 / (len(names) - done + 1))
+        measured: list[Measurement] = []
+        for row in in_a_new_process(limit, training, name):
+            measured.append(row)
+            cells = [f"`{name}`", str(row.seeds), f"{row.rate:,.0f}", f"{row.rate / measured[0].rate:.1f}x"]
+            cells += [f"{row.rate / theirs[name]:.1f}x" if name in theirs else "", f"{row.compile_seconds:.1f} s"]
+            cells += [f"{row.peak_bytes / 1e9:.2f} GB", "" if name in UNEVEN else f"{row.flops / peak_flops:.0%}"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+        for seeds in SEEDS[len(measured) :]:
+            print(f"| `{name}` | {seeds} | {'out of time' if time.monotonic() >= limit else 'failed'} |{' |' * 5}")
 
 
 if __name__ == "__main__":

@@ -60,9 +60,8 @@ def updater_for(job: dict):
     return lambda: learner.update(dataset.sample_transition_batch(learner.batch_size))
 
 
-assert d3rlpy.__version__ == sys.argv[1], f"found d3rlpy {d3rlpy.__version__}"
 answers = sys.stdout
-print("started", flush=True)
+print(d3rlpy.__version__, flush=True)
 with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
     while line := sys.stdin.readline():
         job = json.loads(line)

@@ -12,8 +12,7 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from d3rlpy_baseline import ROWS
-from synthetic_log import hopper_sized_arrays
+from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.runs.checkpoints import Checkpoints

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import jax
-from d3rlpy_baseline import ROWS, Workers, installed_python, torch_device
-from synthetic_log import hopper_sized_arrays
+from d3rlpy_baseline import Workers, installed_python, torch_device
+from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 
@@ -56,6 +56,7 @@ def main() -> None:
     logging.getLogger("jaxrl_offline").setLevel(logging.ERROR)
 
     print(f"jax {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}, {seeds} seeds")
+    print(f"d3rlpy {d3rlpy.version}")
     print(f"Seed-updates a second: median (range) of {options.repeats} interleaved measurements\n")
     theirs = f"d3rlpy, {cores} threads | d3rlpy, {cores} processes"
     print(f"| Case | jaxrl-offline | Compile | {theirs} | Ratio | With bfloat16 |")

@@ -24,9 +24,7 @@ def main() -> None:
     seeds, placement = options.seeds, Placement.for_trials(options.seeds, h100.devices())
 
     print(f"jax {jax.__version__}, compiled for an {h100.devices()[0].device_kind} with {seeds} seeds\n")
-    print(
-        "| Learner | Actions | Kernels an update | MB moved a seed-update | MB of memory a trial |\n|---|---|---|---|---|"
-    )
+    print(f"| Learner | Actions | Kernels an update | MB moved a seed-update | MB of memory a trial |\n{'|---' * 5}|")
     for name in options.learners or LEARNERS:
         for kind in LEARNERS[name].action_kinds:
             work = workload(name, kind)
@@ -37,7 +35,7 @@ def main() -> None:
             arguments = (trials, work.log, placement, learner.chunk_steps)
             chunk = h100.Program(compiled_programs(*arguments)["chunk"])
             kernels, moved = chunk.work_of(chunk.step_loop(learner.chunk_steps))
-            figures = f"{kernels:,.0f} | {moved / seeds / 1e6:,.1f} | {bytes_per_trial(*arguments) / 1e6:,.1f}"
+            figures = f"{kernels:,.0f} | {moved / seeds / 1e6:,.1f} | {bytes_per_trial(*arguments) / 1e6:,.2f}"
             print(f"| `{name}` | {kind} | {figures} |", flush=True)
 
 

@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from synthetic_log import ROWS
+
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_config
 
 VERSION = "2.8.1"
-ROWS = 100_000
 
 
 def torch_device(jax_platform: str) -> str:
@@ -30,11 +31,11 @@ class Workers:
 
     def __init__(self, python: Path, processes: int, cores: int, device: str) -> None:
         self._cores, self._device = cores, device
-        line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py"), VERSION]
+        line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py")]
         self._workers = [
             subprocess.Popen(line, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(processes)
         ]
-        self._answers(self._workers)
+        self.version = self._answers(self._workers)[0].strip()
 
     def rate(self, learner: jo.Learner, kind: str, processes: int, seconds: float, **more: Any) -> float:
         """Updates a second of all the processes, which share the cores equally."""

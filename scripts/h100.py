@@ -1,7 +1,8 @@
 """XLA's compiler for an NVIDIA H100, on a machine with no GPU, and readings of what it compiles.
 
-It needs the packages `jax-cuda12-plugin`, at the version of `jaxlib`, and `nvidia-cuda-nvcc-cu12`, with JAX_PLATFORMS
-set to cpu. Nothing can be run or autotuned, so a real card may choose other tiles and kernels.
+It needs the packages `jax-cuda13-plugin`, at the version of `jaxlib`, and `nvidia-cuda-nvcc`, with JAX_PLATFORMS
+set to cpu. Nothing can be run or autotuned, so a real card may choose other tiles and kernels. A program with a
+host callback does not compile at all, as there is no GPU backend to call back from.
 """
 
 import math
@@ -37,8 +38,8 @@ _CARD = {
 _TARGET = {
     "platform_name": '"CUDA"',
     "device_description_str": '"NVIDIA H100 80GB HBM3"',
-    "runtime_version": "{major: 12, minor: 8}",
-    "dnn_version_info": "{major: 9, minor: 7}",
+    "runtime_version": "{major: 13, minor: 0}",
+    "dnn_version_info": "{major: 9, minor: 12}",
 }
 
 # These only name memory, or direct other computations.
@@ -70,21 +71,10 @@ class Instruction:
         return self.opcode not in _NO_KERNEL and not self.opcode.endswith("-done")
 
     @property
-    def source(self) -> str:
-        """The path of JAX transformations and the operation that it came from."""
-        found = re.search(r'op_name="([^"]*)"', self.attributes)
-        return found[1] if found else ""
-
-    @property
     def trip_count(self) -> int | None:
         """Of a loop, if the compiler knows it. Otherwise the host must read the condition at every trip."""
         found = re.search(r'"known_trip_count":\{"n":"(\d+)"', self.attributes)
         return int(found[1]) if found else None
-
-    @property
-    def reaches_the_host(self) -> bool:
-        target = re.search(r'custom_call_target="([^"]*)"', self.attributes)
-        return self.opcode in ("infeed", "outfeed", "send", "recv") or bool(target and "callback" in target[1])
 
     @property
     def bodies(self) -> list[str]:
@@ -118,9 +108,6 @@ class Program:
             for inner in self._computations[body]:
                 yield inner
                 yield from self.inside(inner)
-
-    def everything(self) -> list[Instruction]:
-        return [each for outer in self.entry for each in (outer, *self.inside(outer))]
 
     def step_loop(self, length: int) -> Instruction:
         """Return a training chunk's loop over its `length` steps."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+ROWS = 100_000
+"""The size of the log that the speed benchmarks share."""
 OBSERVATIONS = 11
 ACTIONS = 3
 EPISODE_STEPS = 1000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
-from synthetic_log import hopper_sized_arrays
+from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners.tabular import TabularLearner
@@ -14,8 +14,6 @@ from jaxrl_offline.ope.fqe_setup import fqe_inputs
 from jaxrl_offline.ope.target import Choices
 from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.footprint import operations, state_shapes
-
-ROWS = 100_000
 
 
 class Workload(NamedTuple):

@@ -38,6 +38,8 @@ def json_of(*arguments):
     return json.loads(result.stdout, parse_constant=reject)
 
 
-def start(*arguments, **options):
-    line = [sys.executable, "-m", "jaxrl_offline", *map(str, arguments)]
+def start(*arguments, first="", **options):
+    """`first` is code for the new process to run before the command."""
+    program = ["-c", f"{first}\nfrom jaxrl_offline.cli import main\nmain()"] if first else ["-m", "jaxrl_offline"]
+    line = [sys.executable, *program, *map(str, arguments)]
     return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)

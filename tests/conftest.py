@@ -13,6 +13,9 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel
 if version("jaxlib").startswith("0.10."):  # Later versions abort on this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
+# On a GPU, so that two runs can be compared bit for bit, and other arrangements of the trials to rounding.
+os.environ["XLA_FLAGS"] += " --xla_gpu_deterministic_ops=true" * bool(list(Path("/dev").glob("nvidia[0-9]*")))
+
 # Workers and subprocesses compile many of the same programs. They share them for one test run.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _compiled = TemporaryDirectory()

@@ -63,6 +63,10 @@ def assert_identical(tree, other):
     jax.tree.map(np.testing.assert_array_equal, tree, other)
 
 
+def assert_close(tree, other, rtol=1e-4, atol=1e-5):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=rtol, atol=atol), tree, other)
+
+
 def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

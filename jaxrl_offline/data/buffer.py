@@ -1,5 +1,6 @@
 """The replay buffer: one immutable pytree of arrays that every learner and every seed reads."""
 
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -12,8 +13,16 @@ from jaxrl_offline.data.schema import Reading, Schema
 from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.draws import row_draws
+from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
+
+
+def episodes_of(rows: Int[Array, " batch"], ends: Int[Array, " episodes"]) -> Int[Array, " batch"]:
+    """Find each row's episode, given the row that follows each episode."""
+    search = partial(jnp.searchsorted, ends, rows, side="right")
+    # Unrolled, the binary search is one kernel on an accelerator, and not a loop of them inside every step.
+    return by_platform(cpu=search, accelerator=partial(search, method="scan_unrolled"))
 
 
 class Batch(PyTreeNode):
@@ -140,7 +149,7 @@ class ReplayBuffer(PyTreeNode):
             return row_draws(key, batch_size, self.steps)
         ends = jnp.cumsum(copies * self.episode_lengths)
         draws = row_draws(key, batch_size, ends[-1])
-        episodes = jnp.searchsorted(ends, draws, side="right")
+        episodes = episodes_of(draws, ends)
         return self.first_rows[episodes] + (draws - ends[episodes]) % self.episode_lengths[episodes]
 
     def batch(self, rows: Int[Array, " batch"]) -> Batch:

@@ -9,7 +9,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrl_offline.data.buffer import Batch, ReplayBuffer
+from jaxrl_offline.data.buffer import Batch, ReplayBuffer, episodes_of
 from jaxrl_offline.data.episodes import check_bellman_targets
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.draws import seed_key
@@ -169,7 +169,7 @@ class FQE(Learner):
 
     def _steps_left(self, key: PRNGKeyArray, buffer: ReplayBuffer, rows: Array) -> Float[Array, " batch"]:
         if self.horizon and self.logged_time:
-            first_rows = buffer.episode_bounds[jnp.searchsorted(buffer.episode_bounds, rows, side="right") - 1]
+            first_rows = buffer.episode_bounds[episodes_of(rows, buffer.episode_bounds[1:])]
             return (self.horizon - (rows - first_rows)).astype(jnp.float32)
         # If dynamics do not depend on the time, any transition can teach any step, which fits far better.
         if self.horizon:

@@ -7,10 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jaxrl_offline.platforms import is_accelerator
 from jaxrl_offline.runs.placement import TRIAL_AXIS, equal_part
+
+_HOST_MEMORY = "pinned_host"
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,16 @@ class Allocation:
         """
         if jax.process_count() == 1:
             return local_rows
-        sharding = NamedSharding(
-            Mesh(np.array(self.devices), (TRIAL_AXIS,)), PartitionSpec(TRIAL_AXIS), memory_kind="pinned_host"
-        )
-        rows = np.minimum(np.arange(self.trials_per_device * len(self.devices)), self.trials - 1)
-        return jax.make_array_from_callback(
-            (len(rows), *local_rows.shape[1:]),
-            sharding,
-            lambda index: local_rows[rows[index[0]] - self.local_trials.start],  # type: ignore[index]
-            local_rows.dtype,
+        shards = []
+        for index, device in enumerate(self.local_devices):
+            rows = np.minimum(index * self.trials_per_device + np.arange(self.trials_per_device), len(local_rows) - 1)
+            shards.append(jax.device_put(local_rows[rows], SingleDeviceSharding(device, memory_kind=_HOST_MEMORY)))
+        mesh = Mesh(np.array(self.devices), (TRIAL_AXIS,))
+        return jax.make_array_from_single_device_arrays(
+            (self.trials_per_device * mesh.size, *local_rows.shape[1:]),
+            NamedSharding(mesh, PartitionSpec(TRIAL_AXIS), memory_kind=_HOST_MEMORY),
+            shards,
+            dtype=local_rows.dtype,
         )
 
 

@@ -21,7 +21,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.loop import fit
 from jaxrl_offline.runs.placement import Placement
 from jaxrl_offline.runs.sweep import Sweep
-from tests.logs import TINY, assert_identical, random_log, symbolic_log
+from tests.logs import TINY, assert_close, assert_identical, random_log, symbolic_log
 
 TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)
 CASES = {
@@ -33,7 +33,7 @@ CASES = {
     "fqe-continuous": (TINY_FQE.replace(horizon=5), "continuous"),
 }
 every_learner = pytest.mark.parametrize("case", CASES)
-pytestmark = pytest.mark.xdist_group("contract")  # They share traced and compiled programs.
+pytestmark = [pytest.mark.device, pytest.mark.xdist_group("contract")]  # They share traced and compiled programs.
 
 
 def set_up(case, seeds):
@@ -172,3 +172,27 @@ def test_a_vmapped_chunk_matches_the_loop_donates_its_state_and_transfers_nothin
     assert all(array.is_deleted() for array in jax.tree.leaves(progress))
     after, expected = finish_trials(after, trials, log, placement=placement), fitted(case, 4).progress
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), placement.gather(after), expected)
+
+
+@every_learner
+def test_the_device_trains_and_acts_as_a_cpu_does(case):
+    """With only a CPU, it compares the two code paths. On an accelerator, it compares the hardware too."""
+    learner, log, inputs = set_up(case, 3)
+    cpu = jax.devices("cpu")[0]
+    in_turn = replace(Placement.for_trials(3, jax.devices("cpu")), accelerator=False, vectorized=False)
+    results = []
+    for placement in (in_turn, placed(case)[0]):
+        trials = placement.split(Sweep([[learner]], [0, 1, 2]).stacked(0, inputs))
+        shared, steps = placement.share(log.for_learners()), placement.share((np.int32(0), np.int32(3)))
+        # Training may round its products, and Adam magnifies that. A policy may not.
+        with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
+            progress = init_trials(trials, shared, placement=placement)
+            progress, _ = train_chunk(progress, trials, shared, *steps, placement=placement, length=4)
+            results.append(placement.gather(finish_trials(progress, trials, shared, placement=placement)))
+    assert_close(*results, rtol=1e-3, atol=1e-4)
+
+    if not case.startswith("fqe"):
+        policy = learner.policy(jax.tree.map(lambda array: array[2], results[0].state))
+        observations = log.observations[0] if case == "causal" else log.observations
+        decide = jax.jit(lambda policy, seen: policy.decide(policy.start(seen), jax.random.key(5)))
+        assert_close(*(decide(*jax.device_put((policy, observations), each)) for each in (cpu, jax.devices()[-1])))

@@ -11,6 +11,8 @@ from tests.commands import command
 from tests.learners.test_allowed import vault_log
 from tests.logs import TINY, files_in, random_log, symbolic_log
 
+pytestmark = pytest.mark.device
+
 WITHOUT_THE_PACKAGE = """
 import sys
 sys.modules.update(dict.fromkeys(["jaxrl_offline", "flax", "optax"]))  # Importing them now fails.

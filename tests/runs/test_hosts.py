@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import time
@@ -14,7 +15,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.cli.cluster import SILENT_HOST_SECONDS
 from tests.commands import TINY_FQI, command, start
-from tests.logs import random_arrays, random_log
+from tests.logs import assert_identical, random_arrays, random_log
 
 SWEEP = ["--seeds", 3, "--sweep", "learner.gamma=[0.5,0.9]", "--set", "log_every=20", "--set", "checkpoint_every=100"]
 
@@ -29,11 +30,15 @@ def with_devices(count):
 
 
 @contextmanager
-def two_hosts(line, second_also=()):
-    """With two devices each, which the six trials do not fill evenly."""
+def two_hosts(folder, line, second_also=(), second_first=""):
+    """Each has a home folder, and so a compilation cache, of its own. `second_first` is code for the second to run."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         meeting = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--hosts", 2]
-    hosts = [start(*line, *meeting, "--host-index", 0), start(*line, *meeting, "--host-index", 1, *second_also)]
+    inherited = {name: value for name, value in os.environ.items() if "CACHE_DIR" not in name and "XDG" not in name}
+    hosts = []
+    for index, (also, code) in enumerate([((), ""), (second_also, second_first)]):
+        environment = inherited | {"HOME": str(folder / f"home{index}"), "JAX_PLATFORMS": "cpu"}
+        hosts.append(start(*line, *meeting, "--host-index", index, *also, first=code, env=environment))
     try:
         yield hosts
     finally:
@@ -75,21 +80,22 @@ def test_four_devices_share_fourteen_trials_as_one_would(tmp_path):
 
 
 def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_path):
+    """The command line gives JAX no way to run a program across CPU hosts, so this also shows that none is run."""
     endless = train_line(tmp_path, 10**7)
-    with two_hosts(endless) as (first, second):
+    with two_hosts(tmp_path, endless) as (first, second):
         wait_for_a_checkpoint(tmp_path, (first, second), after=0)
         second.kill()
         first.communicate(timeout=4 * SILENT_HOST_SECONDS)
         assert first.returncode != 0
 
-    with two_hosts(endless) as (first, second):
+    with two_hosts(tmp_path, endless) as (first, second):
         wait_for_a_checkpoint(tmp_path, (first, second), after=latest_step(tmp_path))
         second.send_signal(signal.SIGTERM)
         assert "Stopped with a checkpoint" in first.communicate(timeout=120)[1]
         assert (first.returncode, second.wait(timeout=120)) == (1, 1)
 
     steps = latest_step(tmp_path) + 30
-    with two_hosts([*train_line(tmp_path, steps), "--json"]) as hosts:
+    with two_hosts(tmp_path, [*train_line(tmp_path, steps), "--json"]) as hosts:
         (result, log), (silence, _) = (host.communicate(timeout=180) for host in hosts)
         assert [host.returncode for host in hosts] == [0, 0], log
     assert "on 3 x cpu of 2 hosts" in log
@@ -99,10 +105,60 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
     rows = [(row["step"], row["trial"]) for row in run.metrics]
     assert rows == [(step, trial) for step in (*range(20, steps, 20), steps) for trial in range(6)]
     assert_matches_one_device(run)
+    assert [any((tmp_path / home).rglob("jit_train_chunk*")) for home in ("home0", "home1")] == [True, False]
+    for host in range(2):
+        assert any((tmp_path / "run" / "checkpoints" / str(steps)).glob(f"ocdbt.process_{host}/d/*"))
+
+
+ON_NFS = """
+import os, time
+from jaxrl_offline.runs import rollouts
+
+# As on NFS, what this host once failed to find stays missing. So does run.json, at first, as if `ls` had looked.
+stat, missing_until = os.stat, {}
+def cached_stat(path, *arguments, **options):
+    if str(path).endswith("run.json"):
+        missing_until.setdefault(str(path), time.monotonic() + 2)
+    if time.monotonic() < missing_until.get(str(path), 0):
+        raise FileNotFoundError(2, "cached", str(path))
+    try:
+        return stat(path, *arguments, **options)
+    except FileNotFoundError:
+        if "/run" in str(path) and not str(path).endswith("run.json"):
+            missing_until[str(path)] = time.monotonic() + 3600
+        raise
+os.stat = cached_stat
+
+play = rollouts._play
+rollouts._play = lambda policies, *arguments: print("Playing", list(policies)) or play(policies, *arguments)
+"""
+
+
+def test_hosts_on_nfs_divide_the_groups_and_rollouts_and_give_what_one_host_does(tmp_path):
+    np.savez(tmp_path / "log.npz", **random_arrays())
+    line = ["train", *TINY_FQI, "--data", tmp_path / "log.npz", "--sweep", "learner.hidden=[[8],[4]]", "--steps", 8]
+    line += ["--env", "CartPole-v1", "--set", "rollout_every=4", "--set", "rollout_episodes=2", "--json"]
+    with two_hosts(tmp_path, [*line, "--out", tmp_path / "run"], second_first=ON_NFS) as hosts:
+        (result, log), (played, waiting) = (host.communicate(timeout=180) for host in hosts)
+        assert [host.returncode for host in hosts] == [0, 0], log + waiting
+    assert (played, "Waiting up to" in waiting) == ("Playing [1]\n" * 2, True)
+    assert json.loads(result)["trials"] == json.loads(command(*line, "--out", tmp_path / "alone").stdout)["trials"]
+    assert_identical(*(jo.restore(tmp_path / name).progress for name in ("run", "alone")))
+    assert jo.restore(tmp_path / "run").metrics == jo.restore(tmp_path / "alone").metrics
+
+
+def test_hosts_with_copies_of_a_run_in_place_of_one_folder_are_refused(tmp_path):
+    assert command(*train_line(tmp_path, 40)).returncode == 0
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    impatient = "from jaxrl_offline.runs import folder; folder.NFS_CACHE_SECONDS = 1"
+    with two_hosts(tmp_path, train_line(tmp_path, 80), ["--out", tmp_path / "copy"], impatient) as hosts:
+        for host in hosts:
+            assert "do not see the same" in host.communicate(timeout=180)[1]
+    assert latest_step(tmp_path) == 40
 
 
 def test_hosts_with_different_settings_are_refused(tmp_path):
-    with two_hosts(train_line(tmp_path, 40), second_also=["--first-seed", 1]) as hosts:
+    with two_hosts(tmp_path, train_line(tmp_path, 40), second_also=["--first-seed", 1]) as hosts:
         for host in hosts:
             assert "The hosts differ" in host.communicate(timeout=180)[1]
     assert not (tmp_path / "run" / "run.json").exists()

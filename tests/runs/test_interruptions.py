@@ -65,6 +65,7 @@ def test_sigkill_at_a_delicate_moment(train, tmp_path, event, pattern):
     assert_ends_like_an_unbroken_run(train, 40, tmp_path / "run")
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_signal_from_outside(train, tmp_path, number):
     out = tmp_path / "run"

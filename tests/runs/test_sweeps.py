@@ -10,16 +10,12 @@ from jaxrl_offline.runs.chunk import train_chunk
 from jaxrl_offline.runs.ranking import ranking
 from tests.commands import command, json_of
 from tests.corridor import corridor_log
-from tests.logs import TINY, random_arrays, random_log
+from tests.logs import TINY, assert_close, random_arrays, random_log
 
 pytestmark = pytest.mark.xdist_group("sweeps")
 
 BRIEF = {"steps": 8, "log_every": 4}
 MIXED = {"hidden": [[8], [4, 4]], "learning_rate": [0.01, 0.001]}
-
-
-def assert_close(tree, other):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), tree, other)
 
 
 def test_numbers_share_one_compilation_and_each_trial_matches_its_solo_run():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.metadata import Distribution
 from pathlib import Path
 
 import jax
@@ -18,6 +19,7 @@ def train(out=None, learner=TINY["fqi"], **settings):
     return jo.train(learner, random_log(), out=out, **{"seeds": 3, "steps": 12, "log_every": 4} | settings)
 
 
+@pytest.mark.device
 def test_extending_equals_training_at_once_and_earlier_steps_stay_open(tmp_path):
     short = train(tmp_path, steps=5)
     train(tmp_path)
@@ -54,6 +56,12 @@ def test_the_record_holds_the_resolved_config_versions_and_fingerprint(tmp_path)
     assert record["learner"]["learning_rate"] == jo.FQI().learning_rate
     assert record["versions"]["jax"] == jax.__version__
     assert record["data"]["fingerprint"] == jo.inspect(random_log())["fingerprint"]
+
+
+def test_a_checkout_that_is_not_installed_records_its_version(tmp_path, monkeypatch):
+    from_name = Distribution.from_name
+    monkeypatch.setattr(Distribution, "from_name", lambda name: from_name(name.replace("jaxrl", "absent")))
+    assert train(tmp_path).record.versions["jaxrl-offline"] == jo.__version__
 
 
 class Fragile(jo.FQI):
@@ -122,6 +130,7 @@ def test_damaged_and_newer_runs_are_named(tmp_path):
 STORED = Path(__file__).parents[1] / "stored_runs" / "format_1"
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("name", ["bcq", "discrete_bcq", "fqi"])
 def test_a_stored_run_opens_acts_as_it_did_and_resumes(name, tmp_path):
     run = jo.restore(STORED / name)
@@ -175,3 +184,13 @@ def test_stored_sweeps_online_runs_and_baselines_open_and_act_as_they_did(tmp_pa
     settings = {"seeds": 2, "steps": 15, "warmup": 30, "steps_per_round": 5}
     extended = jo.train_online(TINY["dqn"], "Pendulum-v1", out=tmp_path / "online", **settings)
     assert (extended.run.metrics[:-2], extended.logs[1].steps) == (jo.restore(stored / "online").metrics, 45)
+
+
+def test_a_stored_run_of_two_hosts_opens_acts_as_it_did_and_resumes_on_one(tmp_path):
+    stored = STORED.with_name("format_4")
+    run, log = jo.restore(stored / "hosts"), random_log("continuous")
+    actions = [run.policy(trial).act(log.observations[:5], jax.random.key(0)) for trial in range(3)]
+    np.testing.assert_allclose(actions, json.loads((stored / "actions.json").read_text()), atol=1e-3)
+
+    shutil.copytree(stored / "hosts", tmp_path / "hosts")
+    assert jo.train(run.learner, log, seeds=3, steps=run.step + 4, out=tmp_path / "hosts").metrics[:-3] == run.metrics
