@@ -11,7 +11,8 @@ from typer import Argument, Option
 from jaxrl_offline.errors import InputError
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.", show_default=False)]
-Out = Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")]
+# Not a Path, which Typer would look up: on NFS, a host that looks for a folder too early misses it for a minute.
+Out = Annotated[str, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")]
 Config = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")]
 Seeds = Annotated[int | None, Option(help="How many seeds to train. Default: 1.")]
 FirstSeed = Annotated[int | None, Option(help="Seeds count up from this one. Default: 0.")]

@@ -7,12 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_offline.platforms import is_accelerator
 from jaxrl_offline.runs.placement import TRIAL_AXIS, equal_part
-
-_HOST_MEMORY = "pinned_host"
 
 
 @dataclass(frozen=True)
@@ -40,22 +38,25 @@ class Allocation:
     def as_shards(self, local_rows: np.ndarray) -> Any:
         """Present this host's rows as its shards of the group's array, so that orbax writes them from this host.
 
-        Shards must be equal, so the last is filled with copies of the last trial. They stay in the host's memory, as
-        trials that run in waves do not fit the devices together.
+        Shards must be equal, so rows of zeros may follow the last trial. They stay in the host's memory, as trials
+        that run in waves do not fit the devices together.
         """
         if jax.process_count() == 1:
             return local_rows
-        shards = []
-        for index, device in enumerate(self.local_devices):
-            rows = np.minimum(index * self.trials_per_device + np.arange(self.trials_per_device), len(local_rows) - 1)
-            shards.append(jax.device_put(local_rows[rows], SingleDeviceSharding(device, memory_kind=_HOST_MEMORY)))
-        mesh = Mesh(np.array(self.devices), (TRIAL_AXIS,))
-        return jax.make_array_from_single_device_arrays(
-            (self.trials_per_device * mesh.size, *local_rows.shape[1:]),
-            NamedSharding(mesh, PartitionSpec(TRIAL_AXIS), memory_kind=_HOST_MEMORY),
-            shards,
-            dtype=local_rows.dtype,
-        )
+        devices, first_host = list(self.devices), self.devices[0].process_index
+        if devices[-1].process_index == first_host:  # Orbax refuses an array that lies on one host: add an empty shard.
+            devices.append(jax.local_devices((first_host + 1) % jax.process_count())[0])
+
+        def shard(index: Any) -> np.ndarray:
+            rows = np.zeros((self.trials_per_device, *local_rows.shape[1:]), local_rows.dtype)
+            own = local_rows[index[0].start - self.local_trials.start :][: len(rows)]
+            rows[: len(own)] = own
+            return rows
+
+        mesh = Mesh(np.array(devices), (TRIAL_AXIS,))
+        sharding = NamedSharding(mesh, PartitionSpec(TRIAL_AXIS), memory_kind="pinned_host")
+        shape = (self.trials_per_device * len(devices), *local_rows.shape[1:])
+        return jax.make_array_from_callback(shape, sharding, shard, local_rows.dtype)
 
 
 def allocate(trials: Sequence[int], costs: Sequence[float], devices: Sequence[jax.Device]) -> list[Allocation]:

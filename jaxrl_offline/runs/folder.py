@@ -117,9 +117,16 @@ class RunFolder:
 
     def _check_hosts_share_it(self) -> None:
         """Refuse separate copies of the folder, in each of which a checkpoint would lack the other hosts' shards."""
-        name, step = on_first_host(lambda: (f".host-check-{uuid.uuid4().hex}", self.latest_step()))
+
+        def prepare() -> tuple[str, int]:
+            # The others look for nothing that is yet to come, or NFS would remember it as missing.
+            self.checkpoints.path.mkdir(exist_ok=True)
+            self.metrics.path.touch()
+            (self.path / (name := f".host-check-{uuid.uuid4().hex}")).touch()
+            return name, self.latest_step()
+
+        name, step = on_first_host(prepare)
         marker, deadline = self.path / name, time.monotonic() + NFS_CACHE_SECONDS
-        on_first_host(marker.touch)
 
         def in_sight() -> bool:
             return marker.exists() and self.holds_a_run() and self.latest_step() == step

@@ -111,7 +111,7 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
 
 
 ON_NFS = """
-import os, time
+import os, sys, time
 from jaxrl_offline.runs import rollouts
 
 # As on NFS, what this host once failed to find stays missing. So does run.json, at first, as if `ls` had looked.
@@ -119,12 +119,12 @@ stat, missing_until = os.stat, {}
 def cached_stat(path, *arguments, **options):
     if str(path).endswith("run.json"):
         missing_until.setdefault(str(path), time.monotonic() + 2)
-    if time.monotonic() < missing_until.get(str(path), 0):
+    if any(time.monotonic() < missing_until.get(str(each), 0) for each in (path, *os.path.split(str(path))[:1])):
         raise FileNotFoundError(2, "cached", str(path))
     try:
         return stat(path, *arguments, **options)
     except FileNotFoundError:
-        if "/run" in str(path) and not str(path).endswith("run.json"):
+        if str(path).startswith(sys.argv[sys.argv.index("--out") + 1]) and not str(path).endswith("run.json"):
             missing_until[str(path)] = time.monotonic() + 3600
         raise
 os.stat = cached_stat
