@@ -93,7 +93,7 @@ def evaluate(
 
     behaviour = Behaviour(evidence)
     view = PolicyView.of(buffer, scaling_of(subject))
-    targets = _targets(list(policies.values()), evidence, view, settings.seed_values, progress)
+    targets = _targets(list(policies.values()), evidence, view, settings.seed_values, progress, folder)
     assessments = {trial: Assessment(behaviour, target) for trial, target in zip(policies, targets, strict=True)}
     own_data = _is_training_data(subject, whole, logged)
     request = Request(
@@ -174,10 +174,18 @@ def _trials_and_policies(subject: Subject) -> tuple[list[Trial], Mapping[int, An
 
 
 def _targets(
-    policies: list[Any], evidence: Evidence, view: PolicyView, seeds: list[int], progress: bool
+    policies: list[Any],
+    evidence: Evidence,
+    view: PolicyView,
+    seeds: list[int],
+    progress: bool,
+    folder: RunFolder | None,
 ) -> list[Target]:
     if isinstance(subject := policies[0], Policy):
-        return policy_targets(policies, evidence, view, seeds, progress)
+        # Before format 4 a folder knew its policies only by their exact outputs, as blocks of 64 rows rounded them.
+        earlier = folder.earlier_record() if folder else None
+        block_rows = 64 if earlier and earlier.format_version < 4 else None
+        return policy_targets(policies, evidence, view, seeds, progress, block_rows)
     if callable(subject):
         return [function_target(subject, evidence)]
     return [uniform_target(evidence, seeds[0]) if subject == "uniform" else column_target(evidence)]

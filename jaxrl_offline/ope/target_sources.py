@@ -1,9 +1,10 @@
 """Make a `Target` of a `Policy`, of probability columns, or of `uniform`."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,26 +29,32 @@ SAME_PROBABILITY = 1e-3
 
 
 def policy_targets(
-    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, seeds: Sequence[int], progress: bool = False
+    policies: Sequence[Policy],
+    evidence: Evidence,
+    view: PolicyView,
+    seeds: Sequence[int],
+    progress: bool = False,
+    block_rows: int | None = None,
 ) -> list[Target]:
     """Make a target of each of a run's policies. They pass over the log together, each with its own seed."""
     buffer, keys = evidence.buffer, [seed_key(seed) for seed in seeds]
+    call = partial(over_rows, block_rows=block_rows)
     # Only some estimators need these, and the first to ask gets them for all the policies.
-    all_choices = cache(partial(_policy_choices, policies, evidence, view, keys, progress))
+    all_choices = cache(partial(_policy_choices, call, policies, evidence, view, keys, progress))
     makers = [partial(lambda trial: all_choices()[trial], trial) for trial in range(len(policies))]
     if policy_calls.has_memory(policies[0]):
         if isinstance(buffer.action_space, Box):
             raise InputError("A policy with memory can be evaluated only if its actions are discrete. Use rollout.")
         return _remembering_targets(policies, evidence, view, keys)
     if isinstance(buffer.action_space, Box):
-        return list(map(Target, _log_densities(policies, buffer, view, keys), makers))
+        return list(map(Target, _log_densities(call, policies, buffer, view, keys), makers))
 
     states, stated = evidence.states, isinstance(policies[0], DiscretePolicy)
     entries: np.ndarray = np.arange(states.count)
     if not stated:
         entries = np.append(entries, np.tile(states.current, DRAWS if states.count < buffer.steps / 2 else 0))
     seen, targets = view.observations(states.observations)[entries], []
-    found = over_rows(policy_calls.labelled_choices, policies, keys, seen, view.action_space)
+    found = call(policy_calls.labelled_choices, policies, keys, seen, view.action_space)
     for choices, make_choices in zip(found, makers, strict=True):
         table, unlogged = _tabulated(entries, choices, view)
         drawn = not stated and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
@@ -112,29 +119,34 @@ def column_target(evidence: Evidence) -> Target:
 
 
 def _policy_choices(
-    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, keys: Sequence[PRNGKeyArray], progress: bool
+    call: Callable[..., list[Any]],
+    policies: Sequence[Policy],
+    evidence: Evidence,
+    view: PolicyView,
+    keys: Sequence[PRNGKeyArray],
+    progress: bool,
 ) -> list[Choices]:
     buffer, space = evidence.buffer, evidence.buffer.action_space
     pairs, parts = [jax.random.split(jax.random.fold_in(key, 2**31)) for key in keys], []
     for part, observations in enumerate((buffer.next_observations, first_observations(buffer))):
         seen, own_keys = view.observations(observations), [pair[part] for pair in pairs]
         shown = progress and part == 0
-        parts.append(
-            over_rows(policy_calls.encoded_action, policies, own_keys, seen, view.action_space, progress=shown)
-        )
+        parts.append(call(policy_calls.encoded_action, policies, own_keys, seen, view.action_space, progress=shown))
         for actions in parts[-1]:
             check_choices(buffer, actions, observations, space.size if isinstance(space, Discrete) else None)
     return [Choices(later, first.reshape(buffer.episodes, -1, space.size)) for later, first in zip(*parts, strict=True)]
 
 
 def _log_densities(
-    policies: Sequence[Policy], buffer: ReplayBuffer, view: PolicyView, keys: Sequence[PRNGKeyArray]
+    call: Callable[..., list[Any]],
+    policies: Sequence[Policy],
+    buffer: ReplayBuffer,
+    view: PolicyView,
+    keys: Sequence[PRNGKeyArray],
 ) -> Sequence[np.ndarray | None]:
     if not isinstance(policies[0], DensityPolicy):
         return [None] * len(policies)
-    found = over_rows(
-        policy_calls.log_density, policies, keys, (view.observations(buffer.observations), buffer.actions)
-    )
+    found = call(policy_calls.log_density, policies, keys, (view.observations(buffer.observations), buffer.actions))
     if any(densities.shape != (buffer.steps,) or not (densities < np.inf).all() for densities in found):
         raise InputError("The policy's log_density must give one number for an action: finite, or minus infinity.")
     return [densities.astype(np.float64) for densities in found]

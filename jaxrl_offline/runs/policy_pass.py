@@ -42,6 +42,7 @@ def over_rows(
     rows: Any,
     *shared: Any,
     progress: bool = False,
+    block_rows: int | None = None,
 ) -> list[Any]:
     """Call `function(policy, row, key, *shared)` for each policy and row.
 
@@ -52,12 +53,13 @@ def over_rows(
         rows: A pytree of NumPy arrays with a leading row axis.
         shared: Pytrees that every call gets whole.
         progress: Whether to show a bar.
+        block_rows: Fixes the size of blocks, which affects rounding. By default it suits the device and the policy.
 
     Returns:
         For each policy, the function's results as NumPy arrays with a leading row axis.
     """
     numbers = np.arange(len(jax.tree.leaves(rows)[0]), dtype=np.int32)
-    return _in_blocks(OfRow(function), policies, keys, rows, numbers, shared, progress)
+    return _in_blocks(OfRow(function), policies, keys, rows, numbers, shared, progress, block_rows)
 
 
 def along_episodes(
@@ -78,7 +80,7 @@ def along_episodes(
     lengths = np.diff(cuts, append=count)
     times = np.arange(lengths.max())
     numbers = np.minimum(cuts[:, None] + times, count - 1).astype(np.int32)
-    results = _in_blocks(OfSequence(function), policies, keys, rows, numbers, shared, progress=False)
+    results = _in_blocks(OfSequence(function), policies, keys, rows, numbers, shared)
     return jax.tree.map(itemgetter(times < lengths[:, None]), results)
 
 
@@ -122,7 +124,8 @@ def _in_blocks(
     rows: Any,
     numbers: np.ndarray,
     shared: tuple[Any, ...],
-    progress: bool,
+    progress: bool = False,
+    fixed_size: int | None = None,
 ) -> list[Any]:
     """Do the work on each entry of `numbers`, which names one row or a sequence of them."""
 
@@ -135,12 +138,13 @@ def _in_blocks(
             group = list(members)
             placement = Placement.for_trials(len(group))
             example = jax.make_jaxpr(work)(*group[0], jax.tree.map(itemgetter(numbers[0]), rows), numbers[0], shared)
-            size = equal_part(count, _most_entries(example, placement))
+            size = fixed_size or equal_part(count, _most_entries(example, placement))
             trials, whole = placement.split(jax.tree.map(_stacked, *group)), placement.share(shared)
             joined = None
             for first in range(0, count, size):
-                # The last block repeats its last entry, so that one compilation serves all.
-                block = numbers[np.minimum(np.arange(first, first + size), count - 1)]
+                block = numbers[first : first + size]
+                if not fixed_size:  # The last block repeats its last entry, so that one compilation serves all.
+                    block = block[np.minimum(np.arange(size), len(block) - 1)]
                 found = pass_block(work, trials, jax.tree.map(itemgetter(block), rows), block, whole, placement)
                 if joined is None:
                     joined = jax.tree.map(lambda part: np.empty((len(part), count, *part.shape[2:]), part.dtype), found)

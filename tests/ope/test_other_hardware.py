@@ -1,5 +1,6 @@
 """An evaluation's folder must know its policy again where the rounding differs, and no other policy."""
 
+import json
 import os
 import platform
 import shutil
@@ -12,10 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.ope.target import first_observations
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint, same_policies
 from tests.commands import command, start
-from tests.logs import TINY, random_arrays, random_log
+from tests.logs import TINY, files_in, random_arrays, random_log
 
 STORED = Path(__file__).parents[1] / "stored_runs" / "format_3"
 QUICK = {"estimators": "fqe", "steps": 40, "fqe": {"hidden": [8]}}
@@ -91,3 +94,26 @@ def test_an_evaluation_of_format_3_opens_and_resumes(tmp_path):
     earlier, now = (RunFolder(folder / "evaluation").metrics.read(40) for folder in (STORED, tmp_path))
     assert now[:40] == earlier[:40]
     assert now[-1]["estimate"] == pytest.approx(earlier[-1]["estimate"], abs=1e-2)
+
+
+def test_a_folder_of_format_3_still_knows_a_policy_whose_rounding_depends_on_the_blocks(tmp_path):
+    log, policy = random_log("continuous"), jo.train(jo.BC(), random_log("continuous"), steps=1).policy()
+    jo.evaluate(policy, log, out=tmp_path, **QUICK)
+
+    @jax.jit
+    def as_then(policy, space, observations):
+        return jax.lax.map(lambda row: space.encode(policy.act(row, jax.random.key(0))), observations, batch_size=64)
+
+    later, first = (
+        as_then(policy, log.action_space, each) for each in (log.next_observations, first_observations(log))
+    )
+    record = json.loads((tmp_path / "run.json").read_text()) | {"format_version": 3}
+    record["target"] = {
+        "signal": "reward",
+        "trials": [0],
+        "policy": hash_arrays([later, first.reshape(10, -1, 1)])[:16],
+    }
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    before = files_in(tmp_path / "checkpoints")
+    jo.evaluate(policy, log, out=tmp_path, **QUICK)
+    assert files_in(tmp_path / "checkpoints") == before
