@@ -57,7 +57,7 @@ def device_memory(device: jax.Device) -> int | None:
 def compiled_programs(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> dict[str, Compiled]:
     """Compile everything that training runs on the devices, from shapes alone. Training reuses these compilations."""
     trials, buffer = placement.split_shapes(trials), placement.shared_shapes(buffer.for_learners())
-    init, step = init_trials.lower(trials, buffer, placement=placement), placement.shared_shapes(np.int32(0))
+    init, step = init_trials.lower(trials, buffer, placement=placement), np.int32(0)
     progress = placement.split_shapes(init.out_info)
     lowered = {
         "init": init,

@@ -20,7 +20,7 @@ from jaxrl_offline.runs.allocation import allocate
 from jaxrl_offline.runs.placement import Placement
 from jaxrl_offline.runs.stack import Stack
 from jaxrl_offline.runs.sweep import Sweep
-from tests.logs import TINY, assert_close, assert_identical, random_log
+from tests.logs import TINY, assert_close, assert_identical, random_log, symbolic_log
 
 BRIEF = {"steps": 8, "log_every": 4, "progress": False}
 
@@ -130,6 +130,14 @@ def test_trials_that_do_not_fit_run_in_waves_and_one_that_cannot_is_refused(monk
     monkeypatch.setattr(footprint, "device_memory", lambda device: shared + 100)
     with pytest.raises(jo.InputError, match="are free"):
         jo.train(learner, log, **BRIEF)
+
+
+def test_training_runs_the_programs_that_were_compiled_to_size_its_waves(monkeypatch, caplog):
+    monkeypatch.setenv(FORCING_VARIABLE, "1")
+    with jax.log_compiles():
+        jo.train(TINY["causal"].replace(restarts=3), symbolic_log(), seeds=2, **BRIEF)
+    for name in ("init_trials", "train_chunk", "finish_trials"):
+        assert caplog.text.count(f"Finished XLA compilation of jit({name})") == 1
 
 
 def test_a_wave_is_halved_while_the_compiler_runs_out_of_memory(monkeypatch):
