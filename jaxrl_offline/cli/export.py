@@ -18,4 +18,5 @@ def export(
     from jaxrl_offline.runs.run import restore
 
     schema = exporting.export(restore(run, step), out, trial=trial)
-    show(schema, lambda _: f"Wrote {out}, and its schema to {out}.json.", as_json)
+    lifetime = f"It runs with jax {schema['jax']}, and with versions up to six months newer. Keep the run's folder."
+    show(schema, lambda _: f"Wrote {out}, and its schema to {out}.json.\n{lifetime}", as_json)
