@@ -22,10 +22,11 @@ from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
 from jaxrl_offline.ope.function_target import function_target
 from jaxrl_offline.ope.judgement import Request, judge
+from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.ranking import estimated_ranking
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
 from jaxrl_offline.ope.target import Target
-from jaxrl_offline.ope.target_sources import column_target, policy_targets, program_hash, uniform_target
+from jaxrl_offline.ope.target_sources import column_target, policy_targets, uniform_target
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
@@ -102,7 +103,7 @@ def evaluate(
     fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, wanted="fqe" in names)
 
     is_jax = isinstance(subject, Run | Policy)
-    program = program_hash(list(policies.values()), evidence, view) if folder and is_jax else None
+    program = program_hash(list(policies.values()), buffer, view) if folder and is_jax else None
     with folder.writing(fitter.record(signal, program, folder)) if folder else nullcontext():
         fitted = fitter.estimate(folder, progress)
         judged = {trial: judge(assessment, request, fitted.get(trial)) for trial, assessment in assessments.items()}

@@ -1,12 +1,20 @@
 """What evaluation asks of a `Policy` at one row of a log. `runs/policy_pass.py` asks it of every row."""
 
+import hashlib
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax.interpreters import mlir
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
+from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 
 
@@ -48,3 +56,26 @@ def encoded_action(policy: Policy, observation: Array, key: PRNGKeyArray, space:
 
 def log_density(policy: DensityPolicy, observation_and_action: tuple[Array, Array], key: PRNGKeyArray) -> Array:
     return jnp.asarray(policy.log_density(*observation_and_action))
+
+
+def program_hash(policies: Sequence[Policy], buffer: ReplayBuffer, view: PolicyView) -> str | None:
+    """Hash the policies' arrays, the code of their choices as JAX exports it, and how they see the log.
+
+    No hardware changes that. It is None if they have memory or cannot be exported, as with a callback into Python,
+    because their code is then not all in this program.
+    """
+    if has_memory(policies[0]):
+        return None
+    observation, digest = view.observations(buffer.observations[:1])[0], hashlib.sha256(repr(view).encode())
+    # Unlike a lowered program, an exported one holds the arrays that the code closes over.
+    export = jax.export.export(jax.jit(encoded_action), platforms=["cpu"])
+    for policy in {jax.tree.structure(policy): policy for policy in policies}.values():
+        try:
+            exported = export(policy, observation, seed_key(0), view.action_space)
+        except (NotImplementedError, ValueError):
+            return None
+        with mlir.make_ir_context():  # Without the names of the source files.
+            digest.update(exported.mlir_module(serialized=False).operation.get_asm(enable_debug_info=False).encode())
+    arrays = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(list(policies))]
+    digest.update(hash_arrays(arrays).encode())
+    return digest.hexdigest()[:16]

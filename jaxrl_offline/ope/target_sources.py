@@ -1,6 +1,5 @@
 """Make a `Target` of a `Policy`, of probability columns, or of `uniform`."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,8 +12,7 @@ from jaxtyping import PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import plain_number
 from jaxrl_offline.data.spaces import Box, Discrete
-from jaxrl_offline.data.summary import hash_arrays
-from jaxrl_offline.draws import is_key, seed_key
+from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope import policy_calls
 from jaxrl_offline.ope.evidence import Evidence
@@ -65,24 +63,6 @@ def policy_targets(
 
 def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Target:
     return policy_targets([policy], evidence, view, [seed])[0]
-
-
-def program_hash(policies: Sequence[Policy], evidence: Evidence, view: PolicyView) -> str | None:
-    """Hash the policies' arrays, the code of their choices as JAX lowers it, and how they see the log.
-
-    No hardware changes that. It is None if they have memory or call back into Python, as their code is then not all
-    in this program.
-    """
-    if policy_calls.has_memory(policies[0]):
-        return None
-    observation, digest = view.observations(evidence.buffer.observations[:1])[0], hashlib.sha256(repr(view).encode())
-    for policy in policies:
-        traced = jax.jit(policy_calls.encoded_action).trace(policy, observation, seed_key(0), view.action_space)
-        if "callback" in (code := traced.lower(lowering_platforms=("cpu",)).as_text()):
-            return None
-        arrays = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(policy)]
-        digest.update((code + hash_arrays(arrays)).encode())
-    return digest.hexdigest()[:16]
 
 
 def uniform_target(evidence: Evidence, seed: int) -> Target:

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from jaxrl_offline.data.saving import output_path
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.runs.checkpoints import Checkpoints
-from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on, is_first_host, on_first_host
+from jaxrl_offline.runs.hosts import from_every_host, is_first_host, on_first_host
 from jaxrl_offline.runs.locking import LOCK_FILES, FolderLock
 from jaxrl_offline.runs.metrics import MetricsFile, Row, strict_json
 from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
@@ -57,9 +57,7 @@ class RunFolder:
     @contextmanager
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
-        settings = replace(record.settings, trials_at_once=None)
-        if not hosts_agree_on((record.identity(), settings, record.data.fingerprint)):
-            raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
+        record.check_same_on_all_hosts()
         with ExitStack() as held:
             on_first_host(lambda: held.enter_context(self._claimed(record)))
             if jax.process_count() > 1:

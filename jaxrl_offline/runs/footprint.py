@@ -14,7 +14,7 @@ from jaxrl_offline.data.limits import gigabytes, memory_limit
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
-from jaxrl_offline.platforms import is_accelerator
+from jaxrl_offline.platforms import is_forced
 from jaxrl_offline.runs.chunk import Trials, finish_trials, init_trials, train_chunk
 from jaxrl_offline.runs.placement import Placement, equal_part
 
@@ -47,11 +47,10 @@ def has_tiny_steps(learner: Learner, state: Any) -> bool:
 
 def device_memory(device: jax.Device) -> int | None:
     """Return an accelerator's free bytes, or None for a CPU, which works on one trial at a time."""
-    if not is_accelerator(device):
-        return None
-    if stats := device.memory_stats():
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    return memory_limit() // jax.local_device_count()  # A CPU that stands in for an accelerator.
+    if device.platform == "cpu":
+        return memory_limit() // jax.local_device_count() if is_forced() else None
+    stats = device.memory_stats()  # JAX's "platform" allocator keeps none.
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
 
 
 def compiled_programs(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> dict[str, Compiled]:

@@ -22,6 +22,8 @@ from jaxrl_offline.runs.progress_bar import progress_bar
 # The most bytes in the widest array of a block. A CPU wants it in its cache, and an accelerator wants few launches.
 CPU_BLOCK_BYTES = 2**23
 ACCELERATOR_BLOCK_BYTES = 2**29
+_TRACED_ENTRIES = 1009
+"""A prime, which tells the arrays that grow with a block from those that only the policy's own size sets."""
 
 
 class HistoryRow(NamedTuple):
@@ -93,6 +95,9 @@ class OfRow:
     def __call__(self, policy: Policy, key: PRNGKeyArray, row: Any, number: Array, shared: tuple[Any, ...]) -> Any:
         return self.function(policy, row, jax.random.fold_in(key, number), *shared)
 
+    def of_block(self, policy: Policy, key: PRNGKeyArray, rows: Any, numbers: Array, shared: tuple[Any, ...]) -> Any:
+        return jax.vmap(self, (None, None, 0, 0, None))(policy, key, rows, numbers, shared)
+
 
 @dataclass(frozen=True)
 class OfSequence(OfRow):
@@ -114,7 +119,7 @@ def pass_block(
     work: OfRow, trials: tuple[Policy, Any], rows: Any, numbers: Array, shared: Any, placement: Placement
 ) -> Any:
     """Do the work for every trial, which is a policy and its key, on every entry of the block."""
-    return placement.map_trials(jax.vmap(work, (None, None, 0, 0, None)), trials, (rows, numbers, shared))
+    return placement.map_trials(work.of_block, trials, (rows, numbers, shared))
 
 
 def _in_blocks(
@@ -137,8 +142,7 @@ def _in_blocks(
         for _, members in itertools.groupby(zip(policies, keys, strict=True), shapes_of):
             group = list(members)
             placement = Placement.for_trials(len(group))
-            example = jax.make_jaxpr(work)(*group[0], jax.tree.map(itemgetter(numbers[0]), rows), numbers[0], shared)
-            size = fixed_size or equal_part(count, _most_entries(example, placement))
+            size = fixed_size or equal_part(count, _most_entries(work, group[0], rows, numbers, shared, placement))
             trials, whole = placement.split(jax.tree.map(_stacked, *group)), placement.share(shared)
             joined = None
             for first in range(0, count, size):
@@ -155,12 +159,18 @@ def _in_blocks(
     return results
 
 
-def _most_entries(example: Any, placement: Placement) -> int:
-    """Return how many entries a block may hold, given the traced work on one of them."""
-    arrays = [variable.aval for operation in operations(example.jaxpr) for variable in operation.outvars]
-    widest = max(size_in_bytes(array) for array in (*arrays, *example.out_avals))
+def _most_entries(work: OfRow, trial: Any, rows: Any, numbers: np.ndarray, shared: Any, placement: Placement) -> int:
+    """Return how many entries a block may hold, from the widest array that the work makes for each."""
+
+    def of_block(array: np.ndarray) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((_TRACED_ENTRIES, *numbers.shape[1:], *array.shape[1:]), array.dtype)
+
+    traced = jax.make_jaxpr(work.of_block)(*trial, jax.tree.map(of_block, rows), of_block(numbers.ravel()), shared)
+    arrays = [variable.aval for operation in operations(traced.jaxpr) for variable in operation.outvars]
+    sizes = map(size_in_bytes, (*arrays, *traced.in_avals, *traced.out_avals))
+    widest = max(size // _TRACED_ENTRIES for size in sizes if size % _TRACED_ENTRIES == 0)
     budget = ACCELERATOR_BLOCK_BYTES // placement.trials_per_device if placement.accelerator else CPU_BLOCK_BYTES
-    return max(1, budget // max(widest, 1))
+    return max(1, budget // widest)
 
 
 def _stacked(*leaves: Any) -> Any:

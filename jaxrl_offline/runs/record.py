@@ -1,7 +1,7 @@
 """`run.json`: what a run folder says about itself."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -17,8 +17,10 @@ from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config
 from jaxrl_offline.runs.config import RunSettings
+from jaxrl_offline.runs.hosts import hosts_agree_on
 from jaxrl_offline.runs.policy_fingerprint import same_policies
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
@@ -122,6 +124,10 @@ class RunRecord:
         if self.target and wanted.target and not same_policies(self.target, wanted.target):
             return "other choices by the evaluated policy, beyond what rounding explains"
         return None
+
+    def check_same_on_all_hosts(self) -> None:
+        if not hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), self.data.fingerprint)):
+            raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
 
     def identity(self) -> dict[str, Any]:
         settings = settings_of(self.settings)

@@ -73,6 +73,8 @@ def train(
     check_fits_memory(size_in_bytes(shapes), "The trials' states take", "Use fewer trials, smaller networks")
 
     record = RunRecord.of(learner, buffers[0], run_settings)
+    if not folder:  # A folder checks this when it is claimed.
+        record.check_same_on_all_hosts()
     with (
         folder.writing(record) if folder else nullcontext(),
         listening.started(folder, run_settings.steps or 0) as listeners,

@@ -174,6 +174,7 @@ def test_a_vmapped_chunk_matches_the_loop_donates_its_state_and_transfers_nothin
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), placement.gather(after), expected)
 
 
+@pytest.mark.slow
 @every_learner
 def test_the_device_trains_and_acts_as_a_cpu_does(case):
     """With only a CPU, it compares the two code paths. On an accelerator, it compares the hardware too."""

@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.target import first_observations
+from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint, same_policies
 from tests.commands import command, start
@@ -24,6 +26,7 @@ STORED = Path(__file__).parents[1] / "stored_runs" / "format_3"
 QUICK = {"estimators": "fqe", "steps": 40, "fqe": {"hidden": [8]}}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flag is for x86")
 def test_an_evaluation_begun_with_older_instructions_resumes_without_them(tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays("continuous"))
@@ -83,6 +86,22 @@ def test_new_code_around_the_same_arrays_is_another_policy(by_callback, tmp_path
         jo.evaluate(policy_with(0.0), random_log(), out=tmp_path, **QUICK)
     with pytest.raises(jo.InputError, match="the evaluated policy"):
         jo.evaluate(policy_with(0.1), random_log(), out=tmp_path, **QUICK)
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, jax.numpy.asarray])
+def test_an_array_that_the_code_closes_over_is_part_of_the_program(as_array):
+    def hash_with(last):
+        table = as_array(np.append(np.arange(5000) % 2, last))
+
+        class Lookup(jo.Policy):
+            @jax.jit
+            def act(self, observation, key):
+                return jax.numpy.asarray(table)[observation[0].astype(int)]
+
+        log = random_log()
+        return program_hash([Lookup()], log, PolicyView(log.action_space))
+
+    assert hash_with(0) == hash_with(0) != hash_with(1)
 
 
 def test_an_evaluation_of_format_3_opens_and_resumes(tmp_path):

@@ -90,6 +90,7 @@ def four_groups_on_eight_devices():
         assert_close(run.state(trial.trial), solo.state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forced", ["0", "1"])
 def test_four_shapes_with_two_seeds_keep_eight_devices_busy_and_match_their_solo_runs(forced):
     environment = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8", FORCING_VARIABLE: forced}
@@ -164,6 +165,7 @@ def test_under_vmap_a_gradient_is_taken_only_when_some_trial_needs_it(due, calls
     assert (len(taken), gradients[1]) == (calls, 6 * due[1])
 
 
+@pytest.mark.slow
 def test_nothing_depends_on_the_default_generator(tmp_path):
     def results(name):
         log = random_log("continuous")

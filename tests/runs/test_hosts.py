@@ -79,6 +79,7 @@ def test_four_devices_share_fourteen_trials_as_one_would(tmp_path):
     assert_matches_one_device(jo.restore(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_path):
     """The command line gives JAX no way to run a program across CPU hosts, so this also shows that none is run."""
     endless = train_line(tmp_path, 10**7)
@@ -134,6 +135,7 @@ rollouts._play = lambda policies, *arguments: print("Playing", list(policies)) o
 """
 
 
+@pytest.mark.slow
 def test_hosts_on_nfs_divide_the_groups_and_rollouts_and_give_what_one_host_does(tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays())
     line = ["train", *TINY_FQI, "--data", tmp_path / "log.npz", "--sweep", "learner.hidden=[[8],[4]]", "--steps", 8]
@@ -147,6 +149,7 @@ def test_hosts_on_nfs_divide_the_groups_and_rollouts_and_give_what_one_host_does
     assert jo.restore(tmp_path / "run").metrics == jo.restore(tmp_path / "alone").metrics
 
 
+@pytest.mark.slow
 def test_hosts_with_copies_of_a_run_in_place_of_one_folder_are_refused(tmp_path):
     assert command(*train_line(tmp_path, 40)).returncode == 0
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
@@ -157,6 +160,7 @@ def test_hosts_with_copies_of_a_run_in_place_of_one_folder_are_refused(tmp_path)
     assert latest_step(tmp_path) == 40
 
 
+@pytest.mark.slow
 def test_hosts_with_different_settings_are_refused(tmp_path):
     with two_hosts(tmp_path, train_line(tmp_path, 40), second_also=["--first-seed", 1]) as hosts:
         for host in hosts:

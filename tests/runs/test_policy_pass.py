@@ -57,6 +57,17 @@ def test_each_policy_and_row_gets_its_own_result_however_they_are_grouped(block_
         np.testing.assert_allclose(found, (rows @ policy.weights).sum(axis=1) + np.array(noise), atol=1e-5)
 
 
+def test_a_policy_with_large_arrays_still_takes_large_blocks(monkeypatch):
+    class Scaled(Noisy):
+        def act(self, observation, key):
+            return observation @ (2 * self.weights)[:3, 0]
+
+    blocks, pass_block = [], policy_pass.pass_block
+    monkeypatch.setattr(policy_pass, "pass_block", lambda *each: blocks.append(len(each[3])) or pass_block(*each))
+    over_rows(acted, [Scaled(np.ones((3000, 1000), np.float32))], [jax.random.key(0)], np.ones((5000, 3), np.float32))
+    assert blocks == [5000]
+
+
 @settings(max_examples=12)
 @given(lengths=st.lists(st.integers(1, 9), min_size=1, max_size=30))
 def test_a_memory_starts_afresh_in_each_episode(lengths):
