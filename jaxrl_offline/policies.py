@@ -27,6 +27,17 @@ _DECIDING_METHODS = (
     "log_density",
     "q_values",
 )
+_users_trace_version = 0
+
+
+def forget_traces_of_users_policies() -> None:
+    """Make `jit` read the code of users' own policy classes again.
+
+    It may use a global, or a mutable object, that has changed since `jit` last saw it. The earlier policy would then
+    be evaluated in its place, without a word.
+    """
+    global _users_trace_version
+    _users_trace_version += 1
 
 
 def _in_full_precision(method: Any) -> Callable[..., Any]:
@@ -54,6 +65,10 @@ class Policy(PyTreeNode):
             already_done = owner is not cls and issubclass(owner, Policy)
             if not already_done and callable(method := vars(owner)[name]) and hasattr(method, "__get__"):
                 setattr(cls, name, _in_full_precision(method))
+
+    @classmethod
+    def _trace_version(cls) -> int:
+        return 0 if cls.__module__.startswith("jaxrl_offline.") else _users_trace_version
 
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:
         raise InputError(f"{type(self).__name__} does not define act, so it cannot decide from one observation alone.")

@@ -32,12 +32,19 @@ class PyTreeNode:
         keys = [jax.tree_util.GetAttrKey(name) for name in children]
 
         def flatten(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-            return [(key, getattr(node, key.name)) for key in keys], tuple(getattr(node, name) for name in static)
+            fixed = (cls._trace_version(), *(getattr(node, name) for name in static))
+            return [(key, getattr(node, key.name)) for key in keys], fixed
 
-        def unflatten(static_values: tuple[Any, ...], child_values: Any) -> Any:
+        def unflatten(fixed: tuple[Any, ...], child_values: Any) -> Any:
+            _, *static_values = fixed
             return cls(**dict(zip(static + children, (*static_values, *child_values), strict=True)))
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    @classmethod
+    def _trace_version(cls) -> int:
+        """Return a number that is part of the pytree's structure, so that `jit` traces anew when it changes."""
+        return 0
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]

@@ -11,6 +11,7 @@ from flax import struct
 
 import jaxrl_offline as jo
 from jaxrl_offline.settings import static
+from tests.logs import one_step_log
 
 
 def always(action, actions):
@@ -63,3 +64,18 @@ def test_fields_are_named_leaves_unless_static():
     assert [act(each, 1.0, None) for each in variants] == [9, 5, 8.5]
     with pytest.raises(dataclasses.FrozenInstanceError):
         policy.power = 2
+
+
+def test_a_users_policy_is_read_again_when_what_it_refers_to_has_changed():
+    chosen = [0]
+
+    class Fixed(jo.DiscretePolicy):
+        def probabilities(self, observation):
+            return jax.nn.one_hot(chosen[0], 2)
+
+    actions = np.arange(200) % 2
+    log = one_step_log(np.zeros(200), actions, 1.0 + actions, propensities=np.full(200, 0.5))
+    for chosen[0] in (0, 1):
+        estimate = jo.evaluate(Fixed(), log, estimators="wis").trials[0].estimates["wis"]
+        assert estimate.value == pytest.approx(1 + chosen[0])
+        assert set(jo.collect("CartPole-v1", Fixed(), episodes=1).actions.tolist()) == set(chosen)

@@ -3,6 +3,9 @@
 import logging
 import signal
 import sys
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -53,6 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
     use_every_core()
     keep_compiled_programs()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    other_hook, sys.unraisablehook = sys.unraisablehook, lambda lost: _repeat_a_lost_interrupt(lost, other_hook)
     logger = logging.getLogger("jaxrl_offline")
     logger.handlers, logger.propagate = [_AboveProgressBars()], False
     logger.setLevel(logging.INFO)
@@ -65,6 +69,16 @@ def main(arguments: list[str] | None = None) -> None:
         if stop.code == _INTERRUPTED:
             sys.exit("Interrupted.")
         raise
+    finally:
+        sys.unraisablehook = other_hook
+
+
+def _repeat_a_lost_interrupt(lost: Any, other_hook: Callable[[Any], Any]) -> None:
+    """Python drops a KeyboardInterrupt that lands in a garbage collector's callback, and JAX has one."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
+    else:
+        other_hook(lost)
 
 
 class _AboveProgressBars(logging.Handler):

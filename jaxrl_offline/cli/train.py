@@ -54,23 +54,24 @@ def train(
     from jaxrl_offline.data.loading import as_buffer
     from jaxrl_offline.runs import training
     from jaxrl_offline.runs.config import overridden, parse_overrides, read_config, resolve_config
+    from jaxrl_offline.runs.hosts import sharing_refusals
 
-    values = read_config(config) if config else {}
-    values = overridden(values, parse_overrides(assignments or []))
-    if len(swept := parse_overrides(sweep or [], "--sweep")) < len(sweep or []):
-        raise InputError("--sweep names one setting twice. Put all its values in one list.")
-    values = overridden(values, {f"sweep.{key}": each for key, each in swept.items()})
-    values |= given(
-        **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
-    )
-    values |= {f"columns.{role}": names for role, names in reading.pop("columns", {}).items()} | reading
-    resolved = resolve_config(values)
+    with sharing_refusals():
+        values = read_config(config) if config else {}
+        values = overridden(values, parse_overrides(assignments or []))
+        if len(swept := parse_overrides(sweep or [], "--sweep")) < len(sweep or []):
+            raise InputError("--sweep names one setting twice. Put all its values in one list.")
+        values = overridden(values, {f"sweep.{key}": each for key, each in swept.items()})
+        values |= given(
+            **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
+        )
+        values |= {f"columns.{role}": names for role, names in reading.pop("columns", {}).items()} | reading
+        resolved = resolve_config(values)
 
-    buffer = as_buffer(resolved.data, resolved.data_options)
-    settings = asdict(resolved.settings)
-    show_run(
-        training.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings), as_json
-    )
+        buffer = as_buffer(resolved.data, resolved.data_options)
+        settings = asdict(resolved.settings)
+        run = training.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings)
+    show_run(run, as_json)
 
 
 def show_run(run: "Run", as_json: bool) -> None:

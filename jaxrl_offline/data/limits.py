@@ -40,14 +40,14 @@ def memory_limit() -> int:
 def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "Use fewer episodes") -> None:
     if size > (limit := memory_limit()):
         raise InputError(
-            f"{what} {gigabytes(size)}; the limit is a quarter of this machine's memory, or of its job's or "
-            f"container's: {gigabytes(limit)}. {remedy} or more memory. If this process may really use more than "
-            f"{gigabytes(usable_memory())}, set {MEMORY_VARIABLE}."
+            f"{what} {size_text(size)}; the limit is a quarter of this machine's memory, or of its job's or "
+            f"container's: {size_text(limit)}. {remedy} or more memory. If this process may really use more than "
+            f"{size_text(usable_memory())}, set {MEMORY_VARIABLE}."
         )
 
 
-def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e9:.2g} GB"
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
 
 
 def _cgroup_limits() -> list[int]:

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import deadline, time_steps
-from jaxrl_offline.data.limits import gigabytes, usable_memory
+from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
@@ -57,8 +57,8 @@ def check_inputs_fit_memory(buffer: ReplayBuffer, trials: int) -> None:
     size, limit = 4 * trials * buffer.steps * buffer.action_space.size, usable_memory() // 8
     if size > limit:
         raise InputError(
-            f"The actions of {trials} policies and refits over {buffer.steps:,} rows take {gigabytes(size)}; the "
-            f"limit is an eighth of this machine's memory, or of its job's or container's: {gigabytes(limit)}. "
+            f"The actions of {trials} policies and refits over {buffer.steps:,} rows take {size_text(size)}; the "
+            f"limit is an eighth of this machine's memory, or of its job's or container's: {size_text(limit)}. "
             "Evaluate fewer of them at a time."
         )
 

@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.stages import Compiled
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.limits import gigabytes, memory_limit
+from jaxrl_offline.data.limits import memory_limit, size_text
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
@@ -107,8 +107,8 @@ def wave_placement(
             continue
         if placement.trials_per_device == 1 and log + needed > memory:
             raise InputError(
-                f"The log takes {gigabytes(log)} of a device and one trial {gigabytes(needed)}, but "
-                f"{gigabytes(memory)} are free. Use a smaller batch, network or log with a new --out, or a larger "
+                f"The log and one trial take {size_text(log + needed)} of a device, of which the log {size_text(log)}, "
+                f"but {size_text(memory)} are free. Use a smaller batch, network or log with a new --out, or a larger "
                 "device. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX take more of its memory."
             )
         per_device = max(1, int((memory - log) / groups / (HEADROOM * needed)))

@@ -62,7 +62,7 @@ class HostTrials:
         devices = {device for allocation in self.allocations for device in allocation.devices}
         if jax.process_count() == 1:  # Waves may use fewer than they were given.
             devices = {device for stack in self._stacks.values() for device in stack.devices}
-        hosts = len({device.process_index for device in devices})
+        hosts = jax.process_count()
         return f"{len(devices)} x {devices.pop().device_kind}" + f" of {hosts} hosts" * (hosts > 1)
 
     def start(self, stored: Progress | None, length: int, at_once: int | None) -> None:

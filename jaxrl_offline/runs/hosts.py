@@ -10,7 +10,8 @@ All hosts must call these functions in the same order.
 import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -24,6 +25,7 @@ Value = TypeVar("Value")
 PATIENCE_SECONDS = 7 * 24 * 3600
 """How long to wait for a slower host. A dead one ends the run much sooner, when its heartbeat stops."""
 _MESSAGE_BYTES = 2**27
+_CONTENT, _REFUSAL = b"+", b"!"
 _rounds = itertools.count()
 
 
@@ -66,15 +68,34 @@ def concatenate_over_hosts(own_rows: np.ndarray, shape: tuple[int, ...]) -> np.n
     return np.concatenate(pieces).reshape(shape)
 
 
-def _exchange(message: bytes) -> list[bytes]:
-    store, number, own = global_state.client, next(_rounds), jax.process_index()
+@contextmanager
+def sharing_refusals() -> Iterator[None]:
+    """Pass a refusal on to the other hosts, which raise it too in place of waiting for this one's next message."""
+    try:
+        yield
+    except InputError as error:
+        if store := global_state.client:
+            host = jax.process_index()
+            store.key_value_set_bytes(_key(next(_rounds), host), _REFUSAL + f"Host {host}: {error}".encode())
+        raise
+
+
+def _exchange(content: bytes) -> list[bytes]:
+    store, number = global_state.client, next(_rounds)
     if store is None:
         raise InputError("JAX sees several hosts. Pass --distributed, or first call jax.distributed.initialize().")
-    store.key_value_set_bytes(f"jaxrl_offline/{number}/{own}", message)
+    store.key_value_set_bytes(_key(number, jax.process_index()), _CONTENT + content)
     messages = [
-        store.blocking_key_value_get_bytes(f"jaxrl_offline/{number}/{host}", 1000 * PATIENCE_SECONDS)
+        store.blocking_key_value_get_bytes(_key(number, host), 1000 * PATIENCE_SECONDS)
         for host in range(jax.process_count())
     ]
     # Every host has sent this round's message, so every host has read the last round's.
-    store.key_value_delete(f"jaxrl_offline/{number - 1}/{own}")
-    return messages
+    store.key_value_delete(_key(number - 1, jax.process_index()))
+    for message in messages:
+        if message.startswith(_REFUSAL):
+            raise InputError(message.removeprefix(_REFUSAL).decode())
+    return [message.removeprefix(_CONTENT) for message in messages]
+
+
+def _key(number: int, host: int) -> str:
+    return f"jaxrl_offline/{number}/{host}"

@@ -105,7 +105,7 @@ def fit(
                         rows = [row | extras.get(row["trial"], {}) for row in rows]
                     except Exception as raised:
                         error = raised
-                rows, failed_at, stopped = _of_all_hosts(rows, own_failed_at, bool(stop_signals or error))
+                rows, failed_at, stopped = _of_all_hosts(rows, own_failed_at, bool(stop_signals), error)
                 finished = step == settings.steps or stopped or bool(failed_at.all())
                 history += rows
                 bar.update(step - start)
@@ -158,11 +158,17 @@ def _metric_rows(
     return rows
 
 
-def _of_all_hosts(rows: list[Row], failed_at: dict[int, int], stop: bool) -> tuple[list[Row], np.ndarray, bool]:
+def _of_all_hosts(
+    rows: list[Row], failed_at: dict[int, int], signalled: bool, error: Exception | None
+) -> tuple[list[Row], np.ndarray, bool]:
     """Return the chunk's rows and every trial's `failed_at`, in the trials' order, and whether any host must stop."""
-    all_rows, failures, stops = zip(*from_every_host((rows, list(failed_at.items()), stop)), strict=True)
+    own = (rows, list(failed_at.items()), signalled, error and repr(error))
+    all_rows, failures, signals, errors = zip(*from_every_host(own), strict=True)
+    for host, cause in enumerate(errors):
+        if cause and not error:
+            logger.warning("A rollout failed on host %d: %s", host, cause)
     return (
         sorted(chain(*all_rows), key=lambda row: row["trial"]),
         np.array([failed for _, failed in sorted(chain(*failures))], np.int32),
-        any(stops),
+        any(signals) or any(errors),
     )

@@ -13,7 +13,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config, learner_from_config
-from jaxrl_offline.policies import Policy
+from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import Row
@@ -93,6 +93,7 @@ class Run:
 
 def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
     """Every trial to report on, and the policies of the healthy ones. A lone policy counts as one trial."""
+    forget_traces_of_users_policies()
     if isinstance(subject, Policy):
         return [Trial(0, None, {}, "ok")], {0: subject}
     if not isinstance(subject, Run):
@@ -105,6 +106,7 @@ def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, P
 def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
     if not isinstance(subject, Run):
         return trials_and_policies(subject)[1][0]
+    forget_traces_of_users_policies()
     policy = subject.policy(trial)
     if subject.trials[trial or 0].status == "diverged":
         logger.warning("Trial %d of %s has diverged, so do not trust its policy.", trial or 0, subject.learner.name)

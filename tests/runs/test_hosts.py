@@ -161,11 +161,25 @@ def test_hosts_with_copies_of_a_run_in_place_of_one_folder_are_refused(tmp_path)
 
 
 @pytest.mark.slow
-def test_hosts_with_different_settings_are_refused(tmp_path):
-    with two_hosts(tmp_path, train_line(tmp_path, 40), second_also=["--first-seed", 1]) as hosts:
+@pytest.mark.parametrize(
+    ("second_also", "cause"),
+    [(["--first-seed", 1], "The hosts differ"), (["--data", "absent.h5"], "absent.h5: no such")],
+)
+def test_what_is_wrong_on_one_host_is_refused_on_both(second_also, cause, tmp_path):
+    with two_hosts(tmp_path, train_line(tmp_path, 40), second_also) as hosts:
         for host in hosts:
-            assert "The hosts differ" in host.communicate(timeout=180)[1]
+            assert (cause in host.communicate(timeout=180)[1], host.returncode) == (True, 2)
     assert not (tmp_path / "run" / "run.json").exists()
+
+
+@pytest.mark.slow
+def test_a_rollout_that_fails_on_one_host_stops_both_with_a_checkpoint(tmp_path):
+    line = [*train_line(tmp_path, 40), "--env", "CartPole-v1", "--set", "rollout_every=20"]
+    broken = "from jaxrl_offline.runs import rollouts; rollouts._play = lambda *arguments: 1 / 0"
+    with two_hosts(tmp_path, line, second_first=broken) as hosts:
+        assert "failed on host 1: ZeroDivisionError" in hosts[0].communicate(timeout=180)[1]
+        assert [host.wait(timeout=60) for host in hosts] == [1, 1]
+    assert jo.restore(tmp_path / "run").step == 20
 
 
 @pytest.mark.parametrize(

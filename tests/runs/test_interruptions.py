@@ -89,3 +89,22 @@ def test_a_signal_from_outside(train, tmp_path, number):
         assert f"Stopped with a checkpoint at step {step:,}" in messages
         assert "Traceback" not in messages
     assert_ends_like_an_unbroken_run(train, step + 16, out)
+
+
+SIGNAL_IN_THE_COLLECTOR = """
+import gc, signal, sys
+def once(phase, info):
+    if "jax" in sys.modules:
+        gc.callbacks.remove(once)
+        signal.raise_signal(signal.SIGTERM)
+gc.callbacks.append(once)
+"""
+
+
+def test_a_signal_that_lands_in_the_garbage_collector_is_not_lost(train, tmp_path):
+    process = start(*train, "--steps", 10**9, "--out", tmp_path / "run", first=SIGNAL_IN_THE_COLLECTOR)
+    try:
+        process.communicate(timeout=100)
+    finally:
+        process.kill()
+    assert process.returncode == 1
