@@ -20,7 +20,7 @@ from jaxrl_offline.runs.placement import Placement, equal_part
 from jaxrl_offline.runs.progress_bar import progress_bar
 
 # The most bytes in the widest array of a block. A CPU wants it in its cache, and an accelerator wants few launches.
-CPU_BLOCK_BYTES = 2**23
+CPU_BLOCK_BYTES = 2**22
 ACCELERATOR_BLOCK_BYTES = 2**29
 _TRACED_ENTRIES = 1009
 """A prime, which tells the arrays that grow with a block from those that only the policy's own size sets."""
