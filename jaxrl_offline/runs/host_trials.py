@@ -162,7 +162,7 @@ def _side_by_side(stacks: list[Stack], work: Callable[[Stack], Result]) -> list[
     """
     if len(stacks) <= 1:
         return [work(stack) for stack in stacks]
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    precision = jax.config.values["jax_default_matmul_precision"]
 
     abandoned = threading.Event()
 
