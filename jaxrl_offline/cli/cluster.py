@@ -121,10 +121,10 @@ def _slurm_count(name: str) -> int | None:
 
 
 def _has_its_gpus_to_itself() -> bool:
-    """Return whether to keep JAX from choosing one GPU by the task's number on its node.
+    """Return whether this task should use every GPU that it can see.
 
-    That suits only several tasks that all see the node's GPUs. It would leave a lone task with one of them, and a task
-    that Slurm has given its own GPU with none.
+    Otherwise JAX picks one by the task's number on its node, which suits only tasks that share the node's GPUs. It
+    would leave a lone task with one of them, and a task that Slurm has given its own GPU with none.
     """
     tasks, visible = _slurm_count("NTASKS"), os.environ.get("CUDA_VISIBLE_DEVICES")
     alone = tasks is not None and tasks == _slurm_count("STEP_NUM_NODES")

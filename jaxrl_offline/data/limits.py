@@ -47,7 +47,7 @@ def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "U
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.3g} MB"
 
 
 def _cgroup_limits() -> list[int]:

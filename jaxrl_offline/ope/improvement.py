@@ -28,7 +28,6 @@ from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.hosts import on_first_host
 from jaxrl_offline.runs.objective import Objective, resolve_objective
 from jaxrl_offline.runs.run import Run
 from jaxrl_offline.runs.training import train
@@ -158,10 +157,7 @@ def _check(buffer: ReplayBuffer, objective: Objective, folder: RunFolder | None)
         )
     if (units := sampling_units(buffer).max() + 1) < 2 * len(PARTS):
         raise InputError(f"{buffer.name} has {units} episode(s) or group(s). Splitting it needs {2 * len(PARTS)}.")
-    stored = folder.earlier_record() if folder else None
-    if folder and not stored:
-        on_first_host(folder.check_free)
-    elif folder and stored and stored.data.part_of != buffer.part_of:
+    if folder and (stored := folder.earlier_record_unless_free()) and stored.data.part_of != buffer.part_of:
         raise InputError(f"{folder.path} holds a run that improve did not make from this log. Choose another --out.")
 
 

@@ -54,6 +54,12 @@ class RunFolder:
         text = on_first_host(lambda: self._record_text() if self.holds_a_run() else None)
         return None if text is None else self._parsed(text)
 
+    def earlier_record_unless_free(self) -> RunRecord | None:
+        """Return `earlier_record`, but refuse a folder that holds other files and no run, before slow work begins."""
+        if (record := self.earlier_record()) is None:
+            on_first_host(self.check_free)
+        return record
+
     @contextmanager
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
@@ -87,8 +93,8 @@ class RunFolder:
         return None
 
     def check_free(self) -> None:
-        others = [entry for entry in self.path.glob("*") if not entry.name.startswith((*LOCK_FILES, _draft_of(RECORD)))]
-        if self.path.is_file() or others:
+        own_files = {*LOCK_FILES, _draft_of(RECORD)}
+        if self.path.is_file() or any(entry.name not in own_files for entry in self.path.glob("*")):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
 
     def write_json(self, name: str, content: Any) -> None:

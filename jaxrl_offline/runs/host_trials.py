@@ -10,7 +10,6 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -30,7 +29,10 @@ Result = TypeVar("Result")
 
 
 class HostTrials:
-    """Trials are named by their number in the whole run. The arguments are those of `fit`."""
+    """The trials that this host trains, which it advances a chunk at a time and copies out for checkpoints.
+
+    Trials are named by their number in the whole run. The arguments are those of `fit`.
+    """
 
     def __init__(self, sweep: Sweep, data: ReplayBuffer | list[ReplayBuffer] | Feed, inputs: Any, finish: bool) -> None:
         self._sweep, self._inputs, self._finish = sweep, inputs, finish
@@ -59,10 +61,10 @@ class HostTrials:
         return max((stack.wave_count for stack in self._stacks.values()), default=1)
 
     def describe_devices(self) -> str:
-        devices = {device for allocation in self.allocations for device in allocation.devices}
-        if jax.process_count() == 1:  # Waves may use fewer than they were given.
-            devices = {device for stack in self._stacks.values() for device in stack.devices}
         hosts = jax.process_count()
+        # Waves may use fewer devices than they were given, but only this host's waves are known here.
+        users = self.allocations if hosts > 1 else self._stacks.values()
+        devices = {device for each in users for device in each.devices}
         return f"{len(devices)} x {devices.pop().device_kind}" + f" of {hosts} hosts" * (hosts > 1)
 
     def start(self, stored: Progress | None, length: int, at_once: int | None) -> None:
@@ -99,10 +101,10 @@ class HostTrials:
         }
 
     def healthy_states(self) -> dict[int, tuple[Learner, Any]]:
-        """Return the learner and state of each trial that has not turned non-finite."""
+        """Return the learner and state of each trial that has not turned non-finite. The states are on the host."""
         learners = [learner for learner, _ in self._sweep.trials]
         return {
-            trial: (learners[trial], jax.tree.map(jnp.asarray, jax.tree.map(itemgetter(position), progress.state)))
+            trial: (learners[trial], jax.tree.map(itemgetter(position), progress.state))
             for group, progress in self._on_host().items()
             for position, trial in enumerate(self._numbers[group])
             if not progress.failed_at[position]

@@ -47,15 +47,9 @@ def hosts_agree_on(value: Any) -> bool:
 
 def on_first_host(function: Callable[[], Value]) -> Value:
     """Call `function` on the first host alone. Every host gets its result, or raises its refusal."""
-    result, refusal = None, None
-    try:
+    with sharing_refusals():
         result = function() if is_first_host() else None
-    except InputError as error:
-        refusal = str(error)
-    result, refusal = from_every_host((result, refusal))[0]
-    if refusal is not None:
-        raise InputError(refusal)
-    return result  # type: ignore[return-value]
+    return from_every_host(result)[0]  # type: ignore[return-value]
 
 
 def concatenate_over_hosts(own_rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

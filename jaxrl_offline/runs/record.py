@@ -20,7 +20,7 @@ from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config
 from jaxrl_offline.runs.config import RunSettings
-from jaxrl_offline.runs.hosts import hosts_agree_on
+from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on
 from jaxrl_offline.runs.policy_fingerprint import same_policies
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
@@ -126,7 +126,11 @@ class RunRecord:
         return None
 
     def check_same_on_all_hosts(self) -> None:
-        if not hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), self.data.fingerprint)):
+        agreed = hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), self.data.fingerprint))
+        if agreed and self.target:  # Hosts may round differently, so their policies are compared and not just equated.
+            first, *others = from_every_host(self.target)
+            agreed = all(same_policies(first, other) for other in others)
+        if not agreed:
             raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
 
     def identity(self) -> dict[str, Any]:

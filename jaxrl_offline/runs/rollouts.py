@@ -118,7 +118,8 @@ def tracked_metrics(record: RunRecord, trained: Mapping[int, tuple[Learner, Any]
     env, episodes = record.settings.env, range(record.settings.rollout_episodes)
     assert env
     horizon = record.data.time_limit or step_limit(env)
-    policies = {trial: learner.policy(state) for trial, (learner, state) in trained.items()}
+    # One state at a time goes to the device, where only its policy stays: together they may not fit.
+    policies = {trial: learner.policy(jax.device_put(state)) for trial, (learner, state) in trained.items()}
     results = _play(policies, trained.get, env, episodes, horizon, lambda trial: trained[trial][0].gamma)
     for result in results.values():
         result.pop("discounted_standard_error", None)

@@ -10,12 +10,12 @@ from typing import Any
 import jax
 
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config, learner_from_config
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.footprint import state_shapes
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.sweep import Sweep
@@ -136,5 +136,5 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
 
     learner = learner_from_config(record.learner)
     sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
-    template = sweep.template([jax.eval_shape(group[0].init, seed_key(0), buffer, None) for group in sweep.groups])
+    template = sweep.template([state_shapes(group[0], buffer) for group in sweep.groups])
     return Run(learner, record, step, folder.checkpoints.load(step, template), folder.metrics.read(step), folder.path)

@@ -19,7 +19,6 @@ from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.footprint import size_in_bytes, state_shapes
-from jaxrl_offline.runs.hosts import on_first_host
 from jaxrl_offline.runs.listeners import Listener, Listening
 from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
@@ -132,7 +131,5 @@ def _prepared(
 
         env_time_limit = time_limit_of(settings.env)
     setup = CausalSetup.of(learner, buffer, env_time_limit)
-    stored = folder.earlier_record() if folder else None
-    if folder and not stored:  # Refuses a folder that is in use, before the slow choice of a size.
-        on_first_host(folder.check_free)
+    stored = folder.earlier_record_unless_free() if folder else None
     return setup.prepared(settings.seeds, stored.learner.get("latent_states") if stored else None, progress)

@@ -17,8 +17,10 @@ from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.target import first_observations
 from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint, same_policies
+from jaxrl_offline.runs.record import RunRecord
 from tests.commands import command, start
 from tests.logs import TINY, files_in, random_arrays, random_log
 
@@ -136,3 +138,17 @@ def test_a_folder_of_format_3_still_knows_a_policy_whose_rounding_depends_on_the
     before = files_in(tmp_path / "checkpoints")
     jo.evaluate(policy, log, out=tmp_path, **QUICK)
     assert files_in(tmp_path / "checkpoints") == before
+
+
+def test_hosts_must_evaluate_the_same_policy_up_to_rounding(monkeypatch):
+    def record_of(action):
+        target = {"signal": "reward", "trials": [0]} | policy_fingerprint([np.full(9, action)], None)
+        return RunRecord.of(jo.FQE(), random_log(), RunSettings(), target)
+
+    def check_beside(action):
+        monkeypatch.setattr("jaxrl_offline.runs.record.from_every_host", lambda own: [own, record_of(action).target])
+        record_of(0.5).check_same_on_all_hosts()
+
+    check_beside(0.5000001)
+    with pytest.raises(jo.InputError, match="The hosts differ"):
+        check_beside(0.6)

@@ -133,6 +133,15 @@ def test_trials_that_do_not_fit_run_in_waves_and_one_that_cannot_is_refused(monk
         jo.train(learner, log, **BRIEF)
 
 
+def test_uneven_waves_change_nothing_on_a_cpu(caplog):
+    whole = jo.train(TINY["fqi"], random_log(), seeds=5, **BRIEF)
+    with caplog.at_level("INFO"):
+        waved = jo.train(TINY["fqi"], random_log(), seeds=5, trials_at_once=2, **BRIEF)
+    assert "in 3 waves" in caplog.text
+    assert_identical(waved.progress, whole.progress)
+    assert waved.metrics == whole.metrics
+
+
 def test_training_runs_the_programs_that_were_compiled_to_size_its_waves(monkeypatch, caplog):
     monkeypatch.setenv(FORCING_VARIABLE, "1")
     with jax.log_compiles():
