@@ -33,6 +33,7 @@ _OPTIONS = {
     "time_limit": Annotated[int | None, _option(help="Cut episodes at this length, if time-outs are not marked.")],
     "decimal": Annotated[Literal["point", "comma"] | None, _option(help="The decimal mark, where 1,234 is in doubt.")],
     "date_order": Annotated[Literal["dmy", "mdy", "ymd"] | None, _option(help="How to read 01/02/2024.")],
+    "minimize": Annotated[bool | None, _option("--minimize/--no-minimize", help="A lower return is better.")],
 }
 
 

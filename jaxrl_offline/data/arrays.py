@@ -32,6 +32,7 @@ def from_arrays(
     action_kind: Literal["discrete", "continuous"] | None = None,
     episode_end: Literal["terminal", "timeout"] | None = None,
     time_limit: int | None = None,
+    minimize: bool = False,
 ) -> ReplayBuffer:
     """Make a buffer from arrays with one row per step, episode after episode.
 
@@ -39,7 +40,7 @@ def from_arrays(
     `truncated` time-outs; a row with both is a termination. Rows after the last flag are kept as a cut-off episode.
     `regimes` ("offline" or "online") and `first_rewards` have one value in all, for each episode or for each row.
     """
-    options = validated(DataOptions(action_kind, episode_end, time_limit))
+    options = validated(DataOptions(action_kind, episode_end, time_limit, minimize=minimize))
     observations = columns.vectors("observations", observations)
     actions, space = columns.actions_and_space(actions, options.actions or (action_bounds and "continuous"))
     rewards = columns.scalars("rewards", rewards)
@@ -71,7 +72,7 @@ def from_arrays(
     ends = _episode_ends(observations, next_observations, terminated, truncated, options.time_limit)
     if options.episode_end == "terminal":
         terminated = ends
-    scaling = Scaling.fit(observations, rewards, space)
+    scaling = Scaling.fit(observations, rewards, space, minimize=options.minimize)
     buffer = assemble(observations, actions, rewards, next_observations, terminated, ends, scaling)
     buffer = buffer.replace(costs=costs, propensities=propensities, options=options)
     if regimes is not None:

@@ -131,8 +131,7 @@ class ReplayBuffer(PyTreeNode):
         return self.replace(scaling=self.scaling.replace(action_space=action_space))
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
-        scaling = Scaling.fit(self.observations, rewards, self.action_space, self.schema)
-        return self.replace(rewards=rewards, scaling=scaling)
+        return self.replace(rewards=rewards, scaling=self.scaling.refit(self.observations, rewards))
 
     def for_learners(self) -> Self:
         """Without what only describes the file, which would otherwise recompile for each new one."""

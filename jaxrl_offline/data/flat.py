@@ -61,7 +61,13 @@ def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) ->
         arrays |= _d3rlpy_flags(arrays["terminated"], arrays.pop("episode_terminals"), arrays.get("truncated"))
     if "episode_starts" in arrays:
         arrays |= _expert_archive_flags(arrays.pop("episode_starts"), arrays["observations"], options)
-    buffer = from_arrays(**arrays, action_kind=kind, episode_end=options.episode_end, time_limit=options.time_limit)
+    buffer = from_arrays(
+        **arrays,
+        action_kind=kind,
+        episode_end=options.episode_end,
+        time_limit=options.time_limit,
+        minimize=options.minimize,
+    )
     return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
 
 

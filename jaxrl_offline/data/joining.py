@@ -44,7 +44,7 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
         rewards=rewards,
         next_observations=next_observations,
         episode_bounds=np.cumsum(np.concatenate([[0], *(log.episode_lengths for log in logs)]), dtype=np.int32),
-        scaling=Scaling.fit(observations, rewards, space, schema),
+        scaling=Scaling.fit(observations, rewards, space, schema, first.scaling.minimize),
         groups=_joined_groups(logs),
         first_rewards=(
             np.concatenate(first_rewards, dtype=np.float32)

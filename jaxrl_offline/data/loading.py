@@ -34,6 +34,7 @@ def load_dataset(
     one_step: bool = False,
     decimal: Literal["point", "comma"] | None = None,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    minimize: bool = False,
 ) -> ReplayBuffer:
     """Read a table or frame, an HDF5 or NPZ file, a Minari id or folder, a BCQ buffer, or a dictionary of arrays.
 
@@ -50,6 +51,7 @@ def load_dataset(
             "one_step": one_step,
             "decimal": decimal,
             "date_order": date_order,
+            "minimize": minimize,
         }
     )
     return as_buffer(source, options)

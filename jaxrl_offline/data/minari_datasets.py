@@ -71,6 +71,7 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
         action_kind=options.actions or kind,  # type: ignore[arg-type]
         episode_end=options.episode_end,
         time_limit=options.time_limit,
+        minimize=options.minimize,
     )
     doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
     if kind == buffer.action_space.kind == "continuous":

@@ -38,7 +38,9 @@ def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequen
         if any(matches(pattern, name) for pattern in categorical)
     }
     schema = schema_for(names, categories, action_names(buffer.scaling))
-    return buffer.replace(scaling=Scaling.fit(buffer.observations, buffer.rewards, buffer.action_space, schema))
+    return buffer.replace(
+        scaling=Scaling.fit(buffer.observations, buffer.rewards, buffer.action_space, schema, buffer.scaling.minimize)
+    )
 
 
 def schema_for(names: Sequence[str], categories: Mapping[str, Labels], actions: Sequence[str]) -> Schema | None:

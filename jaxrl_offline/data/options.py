@@ -51,6 +51,8 @@ class DataOptions:
     decimal: Literal["point", "comma"] | None = None
     """Settles numbers such as 1,234, where nothing else in the file does."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    minimize: bool = False
+    """Whether a lower return is better."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

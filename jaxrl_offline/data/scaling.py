@@ -26,10 +26,17 @@ class Scaling(PyTreeNode):
     category_shares: tuple[HostOrDevice, ...] = ()
     """For each categorical column, how often each category was logged."""
     schema: Schema | None = static(None)
+    minimize: bool = static(False)
+    """Whether a lower return is better. Rewards and values keep the user's sign either way."""
 
     @classmethod
     def fit(
-        cls, observations: np.ndarray, rewards: np.ndarray, action_space: ActionSpace, schema: Schema | None = None
+        cls,
+        observations: np.ndarray,
+        rewards: np.ndarray,
+        action_space: ActionSpace,
+        schema: Schema | None = None,
+        minimize: bool = False,
     ) -> Self:
         known = ~np.isnan(observations)
         counted = True if known.all() else known | ~known.any(axis=0)
@@ -47,7 +54,17 @@ class Scaling(PyTreeNode):
             action_space=action_space,
             category_shares=tuple(shares),
             schema=schema,
+            minimize=minimize,
         )
+
+    def refit(self, observations: np.ndarray, rewards: np.ndarray) -> Self:
+        """Fit the statistics to other rows of the same kind of log."""
+        return self.fit(observations, rewards, self.action_space, self.schema, self.minimize)
+
+    @property
+    def reward_sign(self) -> int:
+        """The factor, 1 or -1, that turns a reward or a value into one of which more is better."""
+        return -1 if self.minimize else 1
 
     @property
     def width(self) -> int:

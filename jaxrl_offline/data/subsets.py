@@ -5,7 +5,6 @@ import logging
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def select_episodes(buffer: ReplayBuffer, chosen: np.ndarray) -> ReplayBuffer:
     return buffer.replace(
         **parts,
         episode_bounds=np.append(0, buffer.episode_lengths[chosen].cumsum()).astype(np.int32),
-        scaling=Scaling.fit(parts["observations"], parts["rewards"], buffer.action_space, buffer.schema),
+        scaling=buffer.scaling.refit(parts["observations"], parts["rewards"]),
     )
 
 

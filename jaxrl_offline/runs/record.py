@@ -79,7 +79,7 @@ class DataRecord:
             terminated=np.ones(1, bool),
             has_target=np.ones(1, bool),
             episode_bounds=np.arange(2, dtype=np.int32),
-            scaling=Scaling.fit(observations, rewards, space, self.schema),
+            scaling=Scaling.fit(observations, rewards, space, self.schema, self.options.minimize),
             sequences=Sequences.placeholder(sizes, self.observation_size, space.size) if sizes else None,
             counted=CountedLog.placeholder(self.states, self.observation_size) if self.states else None,
         )

@@ -103,7 +103,7 @@ class _LogReader:
         if offline is not None:
             history = tuple((role, roles.columns[role][0]) for role in HISTORY_ROLES if role in roles.columns)
             schema = replace(schema, history=history, first_step=episodes.first_step)
-        scaling = Scaling.fit(observations, rewards, space, schema)
+        scaling = Scaling.fit(observations, rewards, space, schema, self.options.minimize)
         used = tuple((role, tuple(names)) for role, names in roles.columns.items())
         return assemble(observations, actions, rewards, next_observations, terminated, ends, scaling).replace(
             has_target=has_target,
