@@ -32,8 +32,7 @@ class BeliefActor(PyTreeNode):
     def plan(cls, key: PRNGKeyArray, model: CausalModel, gamma: ArrayLike, outlook: Outlook, updates: int) -> Self:
         """The critic learns what hiding the state costs, and the actor learns to take the critic's best action."""
         actor_key, critic_key, start_key, train_key = jax.random.split(key, 4)
-        unit = model.scaling.reward_unit
-        seeing = seeing_values(model, gamma, outlook.lookahead) / unit
+        seeing = seeing_values(model, gamma, outlook.lookahead) / model.scaling.reward_unit
 
         def q_values(critic: Network, now: Situation) -> Array:
             return (seeing[outlook.stage(now.time)] * now.belief).sum(axis=(1, 2)) + critic(_features(now, outlook))
@@ -43,7 +42,7 @@ class BeliefActor(PyTreeNode):
                 model, lambda now: exploring(actor.probabilities(now), now.allowed, epsilon), outlook.horizon, key
             )
             later = (actor.probabilities(onward.situation) * q_values(target, onward.situation)).sum()
-            reward = model.expected_rewards(walker.situation.belief)[action] / unit
+            reward = model.expected_rewards(walker.situation.belief)[action] / model.scaling.signed_reward_unit
             return onward, action, reward + gamma * jnp.where(over, 0, later)
 
         def loss(networks: tuple[Network, Network], now: Situation, action: Array, target: Array) -> Array:

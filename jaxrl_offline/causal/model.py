@@ -92,6 +92,11 @@ class CausalModel(PyTreeNode):
     def state_rewards(self) -> Float[Array, "members states"]:
         return (self.tables.reward * self.rewards).sum(axis=-1)
 
+    @property
+    def state_utilities(self) -> Float[Array, "members states"]:
+        """What planners maximise: the states' rewards, negated if a lower return is better."""
+        return self.scaling.reward_sign * self.state_rewards
+
     def identified(self, observation: ArrayLike) -> Bool[Array, " actions"]:
         """Which actions online episodes tried at this observation, or at any if it is unknown."""
         symbol, tried = self.alphabet.observation_symbol(self.coded(observation)), jnp.asarray(self.tried)

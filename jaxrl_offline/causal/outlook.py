@@ -38,7 +38,7 @@ def seeing_values(model: CausalModel, gamma: ArrayLike, stages: int) -> Float[Ar
     tables = model.tables
 
     def backup(later: Array, _: None) -> tuple[Array, Array]:
-        arriving = model.state_rewards + gamma * tables.ending[..., 0] * later
+        arriving = model.state_utilities + gamma * tables.ending[..., 0] * later
         values = jnp.einsum("masz,mz->ams", tables.transition, arriving, precision="highest")
         return values.max(axis=0), values
 

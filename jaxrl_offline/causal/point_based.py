@@ -94,7 +94,7 @@ def _backup(
         return later + weighted[jnp.where(allowed_at[observation, actions], scores, -jnp.inf).argmax(axis=-1)]
 
     later = jax.lax.fori_loop(0, observations * rewards, add_outcome, jnp.zeros_like(moved))
-    arriving = model.state_rewards + gamma * going_on * later
+    arriving = model.state_utilities + gamma * going_on * later
     candidates = jnp.einsum("masz,bamz->bams", tables.transition, arriving, precision="highest")
     values = (candidates * points.belief[:, None]).sum(axis=(2, 3))
     best = jnp.where(points.allowed, values, -jnp.inf).argmax(axis=1)

@@ -18,6 +18,7 @@ from jaxrl_offline.causal.tables import TINY
 from jaxrl_offline.data.arrays import assemble
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.sequences import UNKNOWN
@@ -84,10 +85,12 @@ def sample_episodes(
     if not (model.scaling.schema and model.scaling.schema.allowed):  # Otherwise its columns go with every label.
         space = Discrete.of(tuple(model.action_labels[at] for at in taken))
         labels = space.labels[np.searchsorted(taken, actions[playing])]
-    scaling = Scaling.fit(before, earned, space, model.scaling.schema)
+    scaling = Scaling.fit(before, earned, space, model.scaling.schema, model.scaling.minimize)
     terminated = np.asarray(arrivals.ending)[:, 1:][playing] == 1
     return assemble(before, labels, earned, observations[:, 1:][playing], terminated, ends[playing], scaling).replace(
-        offline=np.full(len(playing), privileged), first_rewards=rewards[:, 0] if model.knows_first_reward else None
+        offline=np.full(len(playing), privileged),
+        first_rewards=rewards[:, 0] if model.knows_first_reward else None,
+        options=DataOptions(minimize=scaling.minimize),
     )
 
 

@@ -31,6 +31,7 @@ class Batch(PyTreeNode):
     observations: Float[Array, "batch features"]
     actions: Float[Array, "batch action"]
     rewards: Float[Array, " batch"]
+    """More is always better: they are negated if the log is to be minimised."""
     next_observations: Float[Array, "batch features"]
     terminated: Bool[Array, " batch"]
     has_target: Bool[Array, " batch"]
@@ -158,7 +159,7 @@ class ReplayBuffer(PyTreeNode):
         return Batch(
             observations=self.scaling.standardize(take(self.observations)),
             actions=self.action_space.encode(take(self.actions)),
-            rewards=take(self.rewards) / self.scaling.reward_unit,
+            rewards=take(self.rewards) / self.scaling.signed_reward_unit,
             next_observations=self.scaling.standardize(take(self.next_observations)),
             terminated=take(self.terminated),
             has_target=take(self.has_target),

@@ -21,7 +21,7 @@ class Scaling(PyTreeNode):
     observation_mean: HostOrDevice
     observation_std: HostOrDevice
     reward_unit: HostOrDevice
-    """Rewards are divided by this and never shifted: a shift would change what ending an episode is worth."""
+    """The positive size by which rewards are divided. A shift would change what ending an episode is worth."""
     action_space: ActionSpace
     category_shares: tuple[HostOrDevice, ...] = ()
     """For each categorical column, how often each category was logged."""
@@ -65,6 +65,11 @@ class Scaling(PyTreeNode):
     def reward_sign(self) -> int:
         """The factor, 1 or -1, that turns a reward or a value into one of which more is better."""
         return -1 if self.minimize else 1
+
+    @property
+    def signed_reward_unit(self) -> HostOrDevice:
+        """The factor that turns a learner's reward or value, of which more is better, into the user's own."""
+        return -self.reward_unit if self.minimize else self.reward_unit
 
     @property
     def width(self) -> int:

@@ -147,7 +147,7 @@ class BCQ(NeuralLearner):
         def loss(network: Network) -> tuple[Array, Metrics]:
             actions = perturb(network, batch.observations, generated, self.max_perturbation)
             value = state.critics.model[0](batch.observations, actions).mean()
-            return -value, {"perturbed_q": value * state.scaling.reward_unit}
+            return -value, {"perturbed_q": value * state.scaling.signed_reward_unit}
 
         perturbation, metrics = state.perturbation.minimize(loss, self.learning_rate)
         return state.replace(perturbation=perturbation), metrics

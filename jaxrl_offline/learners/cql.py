@@ -134,7 +134,11 @@ class CQL(NeuralLearner):
             logged = (q_values * batch.actions).sum(axis=-1)
             error = batch.mean_over_targets(optax.l2_loss(logged, targets))
             penalty = batch.mean_over_targets(jax.nn.logsumexp(q_values, axis=-1, where=batch.allowed) - logged)
-            metrics = {"critic_loss": error, "penalty": penalty, "logged_q": logged.mean() * state.scaling.reward_unit}
+            metrics = {
+                "critic_loss": error,
+                "penalty": penalty,
+                "logged_q": logged.mean() * state.scaling.signed_reward_unit,
+            }
             return error + weight * penalty, metrics
 
         q, metrics = state.q.minimize(loss, self.learning_rate)
@@ -176,7 +180,10 @@ class CQL(NeuralLearner):
             actions, log_densities = draw_actions(key, actor, batch.observations, 1)
             value = critic_values(state.critics.model, batch.observations, actions[:, 0]).min(axis=0).mean()
             entropy = -log_densities.mean()
-            return -value - entropy_weight * entropy, {"actor_q": value * state.scaling.reward_unit, "entropy": entropy}
+            return -value - entropy_weight * entropy, {
+                "actor_q": value * state.scaling.signed_reward_unit,
+                "entropy": entropy,
+            }
 
         actor, metrics = state.actor.minimize(actor_loss, self.actor_learning_rate)
 

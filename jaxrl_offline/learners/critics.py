@@ -28,7 +28,7 @@ def bellman_loss(
     """The sum of the critics' mean squared errors."""
     q_values = critic_values(critics, batch.observations, batch.actions)
     error = batch.mean_over_targets((q_values - targets) ** 2).sum()
-    return error, {"critic_loss": error, "logged_q": q_values.mean() * scaling.reward_unit}
+    return error, {"critic_loss": error, "logged_q": q_values.mean() * scaling.signed_reward_unit}
 
 
 def repeat(observations: Float[Array, "*batch features"], count: int) -> Float[Array, "*batch count features"]:

@@ -80,7 +80,7 @@ class DDPG(NeuralLearner):
 
         def actor_loss(actor: Network) -> tuple[Array, Metrics]:
             value = critic_values(critics.model, batch.observations, jnp.tanh(actor(batch.observations))).mean()
-            return -value, {"actor_q": value * state.scaling.reward_unit}
+            return -value, {"actor_q": value * state.scaling.signed_reward_unit}
 
         actor, actor_metrics = state.actor.minimize(actor_loss, self.actor_learning_rate)
         state = state.replace(actor=actor, critics=critics).with_targets_moved(self.target_rate)

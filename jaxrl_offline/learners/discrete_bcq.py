@@ -96,7 +96,7 @@ class DiscreteBCQ(NeuralLearner):
                 loss = batch.mean_over_targets(optax.l2_loss(q_values, targets))
             else:
                 loss = batch.mean_over_targets(optax.huber_loss(q_values, targets, delta=self.huber_delta))
-            return loss, {"critic_loss": loss, "logged_q": q_values.mean() * state.scaling.reward_unit}
+            return loss, {"critic_loss": loss, "logged_q": q_values.mean() * state.scaling.signed_reward_unit}
 
         def classifier_loss(classifier: Network) -> tuple[Array, Metrics]:
             logits = classifier(batch.observations)

@@ -70,7 +70,7 @@ class DQN(NeuralLearner):
         def loss(q: Network) -> tuple[Array, Metrics]:
             q_values = (q(batch.observations).reshape(choices.shape) * choices).sum(axis=-1)
             error = batch.mean_over_targets(jnp.mean((q_values - targets[:, None]) ** 2, axis=-1))
-            return error, {"critic_loss": error, "logged_q": q_values.mean() * state.scaling.reward_unit}
+            return error, {"critic_loss": error, "logged_q": q_values.mean() * state.scaling.signed_reward_unit}
 
         q, metrics = state.q.minimize(loss, self.learning_rate)
         return state.replace(q=q, target_q=optax.incremental_update(q.model, state.target_q, self.target_rate)), metrics

@@ -133,6 +133,7 @@ class FQE(Learner):
     ) -> Float[Array, " batch"]:
         """Bellman targets, held within the possible range of returns."""
         batch = buffer.batch(rows)
+        batch = batch.replace(rewards=batch.rewards * buffer.scaling.reward_sign)  # Values keep the user's sign.
         next_values = self.q_values(
             state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[rows], steps_left - 1
         )

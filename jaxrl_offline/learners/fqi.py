@@ -54,7 +54,7 @@ class FQI(NeuralLearner):
         def loss(q: Network) -> tuple[Array, Metrics]:
             q_values = (q(batch.observations) * batch.actions).sum(axis=-1)
             error = batch.mean_over_targets((q_values - targets) ** 2)
-            return error, {"critic_loss": error, "logged_q": q_values.mean() * state.scaling.reward_unit}
+            return error, {"critic_loss": error, "logged_q": q_values.mean() * state.scaling.signed_reward_unit}
 
         step_in_round = state.q.updates_done % self.steps_per_round
         decay = optax.cosine_decay_schedule(1.0, self.steps_per_round)(step_in_round)

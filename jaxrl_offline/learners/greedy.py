@@ -27,8 +27,8 @@ class GreedyPolicy(LabelledPolicy):
 
     @takes_rows()
     def q_values(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
-        """The learner's own, optimistic, values in the rewards' units. `evaluate` estimates the real ones."""
-        return self.q(self.scaling.standardize(observation)) * self.scaling.reward_unit
+        """The learner's own, optimistic, values in the rewards' units and sign. `evaluate` estimates the real ones."""
+        return self.q(self.scaling.standardize(observation)) * self.scaling.signed_reward_unit
 
     def scores(self, features: Float[Array, "*batch features"], allowed: Array | None) -> Float[Array, "*batch labels"]:
         return only_allowed(self.q(features), allowed)

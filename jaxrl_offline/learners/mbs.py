@@ -15,7 +15,7 @@ class MBS(TabularLearner):
     name: ClassVar[str] = "mbs"
 
     rare_visits: NonNegative = 20
-    """A pair with at most this many visits is worth the lowest possible return."""
+    """A pair with at most this many visits is worth the worst possible return."""
 
     def trusted(self, visits: Table) -> Bool[Array, "states labels"]:
         return visits > self.rare_visits

@@ -19,7 +19,7 @@ def discounted_steps(gamma: ArrayLike, steps: ArrayLike) -> Array:
 
 
 class RewardExtremes(PyTreeNode):
-    """The largest logged reward and the largest negated one, in the networks' units.
+    """The largest logged reward and the largest negated one, in units of `reward_unit`.
 
     Terminal rewards are kept apart because an episode collects at most one: a log rewarded only by a final 0 or 1
     has returns in [0, 1] at any discount.

@@ -33,7 +33,7 @@ class TabularState(PyTreeNode):
     scaling: Scaling
     observations: Float[Array, "states width"]
     values: Float[Array, " states"]
-    """In units of `scaling.reward_unit`."""
+    """In units of `scaling.signed_reward_unit`."""
     table: Table
     """The policy's probabilities."""
     logged_shares: Float[Array, " labels"]
@@ -41,7 +41,7 @@ class TabularState(PyTreeNode):
 
 
 class TabularLearner(Learner):
-    """A step is one Bellman sweep. What the log never shows is worth the lowest return that its rewards allow."""
+    """A step is one Bellman sweep. What the log never shows is worth the worst return that its rewards allow."""
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
     chunk_steps: ClassVar[int] = 100
@@ -80,8 +80,9 @@ class TabularLearner(Learner):
             buffer.action_space.positions(buffer.actions),
             np.where(buffer.terminated, states.count, ranks[states.following]),
         )
-        counts = transitions.counted(buffer.rewards / buffer.scaling.reward_unit, bellman_weights(buffer))
-        extremes = np.stack(jax.tree.leaves(RewardExtremes.of(buffer)))
+        rewards = buffer.rewards / buffer.scaling.signed_reward_unit
+        counts = transitions.counted(rewards, bellman_weights(buffer))
+        extremes = np.stack(jax.tree.leaves(RewardExtremes.of_rewards(rewards, buffer.terminated)))
         return buffer.replace(counted=CountedLog(observations[order], counts, extremes, buffer.episode_lengths.max()))
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> TabularState:

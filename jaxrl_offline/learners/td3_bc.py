@@ -90,5 +90,5 @@ class TD3BC(NeuralLearner):
         q_values = state.critics.model[0](batch.observations, actions)
         value = q_values.mean() / jax.lax.stop_gradient(jnp.maximum(jnp.abs(q_values).mean(), 1e-6))
         cloning = jnp.mean((actions - batch.actions) ** 2)
-        metrics = {"cloning_loss": cloning, "actor_q": q_values.mean() * state.scaling.reward_unit}
+        metrics = {"cloning_loss": cloning, "actor_q": q_values.mean() * state.scaling.signed_reward_unit}
         return cloning - self.value_weight * value, metrics

@@ -155,5 +155,6 @@ def _play(
             learner, state = learner_and_state(trial) or (None, None)
             if learner and has_critic(learner) and gamma == learner.gamma:
                 claims = claimed_returns(learner, state, *played.ends_of(row))
-                result["critic_estimate"] = float(np.mean(np.asarray(claims, float)))
+                sign = policies[trial].scaling.reward_sign  # type: ignore[attr-defined]
+                result["critic_estimate"] = sign * float(np.mean(np.asarray(claims, float)))
     return results
