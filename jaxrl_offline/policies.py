@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,10 @@ from jaxrl_offline.data.kinds import is_table
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.pytree import PyTreeNode
+from jaxrl_offline.pytree import PyTreeNode, annotation
+
+if TYPE_CHECKING:
+    from jaxrl_offline.provenance import Provenance
 
 _DECIDING_METHODS = (
     "act",
@@ -57,6 +60,9 @@ class Policy(PyTreeNode):
     Its methods multiply matrices in full float32, where an accelerator would by default round the factors. So the
     policy that is evaluated on one device is the policy that is deployed on another.
     """
+
+    provenance: "Provenance | None" = annotation(default=None, kw_only=True)
+    """For a policy that was taken from a run, the episodes that it has seen and any verdict on it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -10,7 +10,22 @@ from flax import struct
 from jaxrl_offline.errors import InputError
 
 
-@dataclass_transform(field_specifiers=(struct.field,), frozen_default=True)
+def annotation(*, default: None = None, kw_only: bool = True) -> Any:
+    """Declare a field that stays with a node through `replace`, `tree.map` and `device_put`, and that JAX ignores.
+
+    It is no leaf, and structures that differ only in it are equal. So `jit` compiles once for all its values, and nodes
+    can be stacked, which keeps the first one's. A traced node has None there: `jit` would otherwise give every later
+    result the value from the call that it traced.
+    """
+    return dataclasses.field(default=default, kw_only=kw_only, repr=False, compare=False, metadata={"annotation": True})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Annotations:
+    values: dict[str, Any] = dataclasses.field(repr=False, compare=False)
+
+
+@dataclass_transform(field_specifiers=(struct.field, annotation), frozen_default=True)
 class PyTreeNode:
     """A subclass is a frozen dataclass. Its fields are children, unless made with `struct.field(pytree_node=False)`.
 
@@ -27,17 +42,23 @@ class PyTreeNode:
                 f'{cls.__name__} sets the inherited field "{ignored[0]}" without a type, so the value would be '
                 "ignored. Declare it as the parent class does."
             )
+        annotations = [field.name for field in fields if field.metadata.get("annotation")]
+        fields = tuple(field for field in fields if field.name not in annotations)
         children = [field.name for field in fields if field.metadata.get("pytree_node", True)]
         static = [field.name for field in fields if field.name not in children]
         keys = [jax.tree_util.GetAttrKey(name) for name in children]
 
         def flatten(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-            fixed = (cls._trace_version(), *(getattr(node, name) for name in static))
+            notes = _Annotations({name: getattr(node, name) for name in annotations}) if annotations else None
+            fixed = (cls._trace_version(), notes, *(getattr(node, name) for name in static))
             return [(key, getattr(node, key.name)) for key in keys], fixed
 
         def unflatten(fixed: tuple[Any, ...], child_values: Any) -> Any:
-            _, *static_values = fixed
-            return cls(**dict(zip(static + children, (*static_values, *child_values), strict=True)))
+            _, notes, *static_values = fixed
+            values = dict(zip(static + children, (*static_values, *child_values), strict=True))
+            if notes and not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(child_values)):
+                values |= notes.values
+            return cls(**values)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 

@@ -1,6 +1,6 @@
-"""A small sample of a log's episodes, by which to know them again in a log that is not the very same."""
+"""A sample of a log's episodes, by which to know them again in a log that is not the very same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,45 +10,93 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_steps
 from jaxrl_offline.data.hashing import row_hashes
 
-SAMPLE_SIZE = 512
+UNIQUE_SAMPLE = 4096
+COMMON_SAMPLE = 512
 MIN_COMMON = 3
 FALSE_ALARMS = 1e-4
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
 class Sketch:
+    """Hashes of some of a log's episodes, and how often such episodes recur by chance."""
+
     episodes: int
-    unique: str
-    """Hashes of episodes that occur once, as hexadecimal 64-bit numbers."""
+    unique: str = field(repr=False)
+    """The smallest hashes of episodes that occur once, as hexadecimal 64-bit numbers."""
     recurrence: float
     """The chance that one such episode is repeated by a given fresh one (Good and Turing's estimate)."""
-    common: str
+    common: str = field(repr=False)
     """Hashes of episodes that occur several times, and then their counts."""
+    without_rewards: "Sketch | None" = field(default=None, compare=False)
+    """The same of observations and actions alone, which stay as they are when the rewards are read another way."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
-        hashes, counts = np.unique(_episode_hashes(buffer), return_counts=True)
-        once, often = hashes[counts == 1], np.flatnonzero(counts >= MIN_COMMON)[:SAMPLE_SIZE]
-        recurrence = 2 * int((counts == 2).sum()) / max(len(once), 1) / buffer.episodes
-        common = np.concatenate([hashes[often], counts[often].astype(np.uint64)])
-        return cls(buffer.episodes, _written(once[:SAMPLE_SIZE]), recurrence, _written(common))
+        whole, decisions = _episode_hashes(buffer)
+        return replace(cls._of_hashes(whole), without_rewards=replace(cls._of_hashes(decisions), common=""))
 
     def shares_episodes_with(self, buffer: ReplayBuffer) -> bool:
-        hashes = np.sort(_episode_hashes(buffer))
-        return self._too_many_recur(hashes) or self._counts_agree_too_well(hashes)
+        """Return whether the log repeats more of the sketched episodes than an independent one would."""
+        whole, decisions = map(np.sort, _episode_hashes(buffer))
+        if self._too_many_recur(whole, buffer) or self._counts_agree_too_well(whole):
+            return True
+        if (other := self.without_rewards) is None:
+            return False
+        # A new experiment on a fixed list of contexts repeats many single decisions, though not nearly all.
+        may_be_shared = buffer.steps > buffer.episodes or other._nearly_all_recur(decisions)
+        return may_be_shared and other._too_many_recur(decisions, buffer)
 
-    def _too_many_recur(self, hashes: np.ndarray) -> bool:
+    @classmethod
+    def _of_hashes(cls, episodes: np.ndarray) -> Self:
+        hashes, counts = np.unique(episodes, return_counts=True)
+        once, often = hashes[counts == 1], np.flatnonzero(counts >= MIN_COMMON)[:COMMON_SAMPLE]
+        recurrence = 2 * int((counts == 2).sum()) / max(len(once), 1) / len(episodes)
+        common = np.concatenate([hashes[often], counts[often].astype(np.uint64)])
+        return cls(len(episodes), _written(once[:UNIQUE_SAMPLE]), recurrence, _written(common))
+
+    def _too_many_recur(self, hashes: np.ndarray, buffer: ReplayBuffer) -> bool:
         sample = _read(self.unique)
-        by_chance = len(sample) * -np.expm1(-self.recurrence * len(hashes))
-        return bool(np.isin(sample, hashes).sum() > 1.25 * by_chance + 4 * np.sqrt(by_chance) + 3)
+        if not (found := np.isin(sample, hashes).sum()):
+            return False
+        pairs = len(sample) * len(hashes)
+        none_repeats = not self.recurrence and not self.common and np.diff(hashes).all()
+        if none_repeats and pairs * _chance_of_equal_starts(buffer) < FALSE_ALARMS:
+            return True
+        # The recurrence rests on few repeats, so one more is allowed for among the pairs within the two logs.
+        rate = self.recurrence + 2 / (self.episodes**2 + len(hashes) ** 2)
+        by_chance = len(sample) * -np.expm1(-rate * len(hashes))
+        if len(hashes) > 2 * self.episodes:  # The larger log shows better which episodes are common.
+            distinct, counts = np.unique(hashes, return_counts=True)
+            sampled = self.episodes * float(sample.max()) / 2**64
+            among_rare = sampled * 2 * (counts == 2).sum() / len(hashes)
+            by_chance = max(by_chance, np.isin(sample, distinct[counts > 1]).sum() + among_rare)
+        return bool(found > 1.25 * by_chance + 4 * np.sqrt(by_chance) + 3)
+
+    def _nearly_all_recur(self, hashes: np.ndarray) -> bool:
+        """Return whether one log is nearly all within the other, as far as the sample's range of hashes shows."""
+        sample = _read(self.unique)
+        theirs = np.unique(hashes[hashes <= sample.max(initial=0)])
+        return bool(np.isin(sample, theirs).sum() >= NEARLY_ALL * min(len(sample), len(theirs)))
 
     def _counts_agree_too_well(self, hashes: np.ndarray) -> bool:
         """Short episodes of few symbols recur anyway, but only shared ones take the noise out of their counts."""
         sample, ours = _read(self.common).reshape(2, -1)
+        expected = ours / self.episodes * len(hashes) >= 1  # Below that, the statistic is not chi-squared.
+        sample, ours = sample[expected], ours[expected]
         theirs = np.searchsorted(hashes, sample, side="right") - np.searchsorted(hashes, sample)
         pooled = (ours + theirs) / (self.episodes + len(hashes))
         squares = (ours / self.episodes - theirs / len(hashes)) ** 2 / (pooled * (1 / self.episodes + 1 / len(hashes)))
         return bool(len(sample) > 10 and chdtr(len(sample) - 1, squares.sum()) < FALSE_ALARMS)
+
+
+def _chance_of_equal_starts(buffer: ReplayBuffer) -> float:
+    """Estimate the chance that two episodes start with the same observation, if its columns are independent."""
+    starts, chance = buffer.observations[buffer.first_rows[:UNIQUE_SAMPLE]], 1.0
+    for column in starts.T:
+        counts = np.unique(column, return_counts=True)[1]
+        chance *= (counts @ (counts - 1) + 2) / (len(starts) * (len(starts) - 1) + 2)
+    return chance
 
 
 def _written(numbers: np.ndarray) -> str:
@@ -59,6 +107,8 @@ def _read(text: str) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(text), ">u8").astype(np.uint64)
 
 
-def _episode_hashes(buffer: ReplayBuffer) -> np.ndarray:
-    rows = row_hashes([time_steps(buffer), buffer.observations, buffer.actions, buffer.rewards])
-    return np.add.reduceat(rows, buffer.first_rows)
+def _episode_hashes(buffer: ReplayBuffer) -> tuple[np.ndarray, np.ndarray]:
+    """Return each episode's hash with its rewards, and without them."""
+    columns = [time_steps(buffer), buffer.observations, buffer.actions]
+    whole, decisions = row_hashes([*columns, buffer.rewards]), row_hashes(columns)
+    return np.add.reduceat(whole, buffer.first_rows), np.add.reduceat(decisions, buffer.first_rows)

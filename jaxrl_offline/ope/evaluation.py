@@ -13,7 +13,6 @@ from jaxrl_offline.data.episodes import check_bellman_targets, check_first_state
 from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.subsets import unconfounded_part
-from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
@@ -25,6 +24,7 @@ from jaxrl_offline.ope.judgement import Request, judge
 from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.ranking import estimated_ranking
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
+from jaxrl_offline.ope.seen import has_seen
 from jaxrl_offline.ope.target import Target
 from jaxrl_offline.ope.target_sources import column_target, policy_targets, uniform_target
 from jaxrl_offline.ope.view import PolicyView
@@ -96,7 +96,7 @@ def evaluate(
     view = PolicyView.of(buffer, scaling_of(subject))
     targets = _targets(list(policies.values()), evidence, view, settings.seed_values, progress, folder)
     assessments = {trial: Assessment(behaviour, target) for trial, target in zip(policies, targets, strict=True)}
-    own_data = _is_training_data(subject, whole, logged)
+    own_data = has_seen(subject, whole, logged, view)
     request = Request(
         names, estimators is not None, bool(own_data), sensitivity, options.worst_return, signal == "reward"
     )
@@ -190,18 +190,6 @@ def _targets(
     if callable(subject):
         return [function_target(subject, evidence)]
     return [uniform_target(evidence, seeds[0]) if subject == "uniform" else column_target(evidence)]
-
-
-def _is_training_data(subject: Subject, whole: ReplayBuffer, used: ReplayBuffer) -> bool | None:
-    if isinstance(subject, Run):
-        record = subject.record.data
-        same = fingerprint(whole) in (record.fingerprint, record.part_of)
-        return same or bool(record.sketch and record.sketch.shares_episodes_with(used))
-    # A trained policy carries the means and spreads of its log.
-    scaling, statistics = scaling_of(subject), ("observation_mean", "observation_std", "reward_unit")
-    if scaling and all(np.array_equal(getattr(scaling, name), getattr(whole.scaling, name)) for name in statistics):
-        return True
-    return None
 
 
 def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:

@@ -13,12 +13,14 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config, learner_from_config
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
+from jaxrl_offline.provenance import Provenance, Verdict, with_provenance
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.footprint import state_shapes
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.sweep import Sweep
+from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ class Run:
     progress: Progress
     metrics: list[Row]
     path: Path | None = None
+    verdict: Verdict | None = None
+    """What `improve` says of the policy at this step. None for any other run."""
 
     def __repr__(self) -> str:
         return f"Run({self.learner.name}, {len(self.trials)} trials, step {self.step}, path {self.path})"
@@ -71,7 +75,15 @@ class Run:
         return self._sweep.state_of(self.progress, trial)
 
     def policy(self, trial: int | None = None) -> Policy:
-        return self.learner_of(trial).policy(self.state(trial))
+        """Return one trial's policy, which carries the run's `provenance`."""
+        return with_provenance(self.learner_of(trial).policy(self.state(trial)), self.provenance)
+
+    @property
+    def provenance(self) -> Provenance:
+        data = self.record.data
+        if data.part_of is None:
+            return Provenance((data.fingerprint,), data.sketch, self.verdict)
+        return Provenance((data.fingerprint, data.part_of), data.sketch, self.verdict or NOT_TESTED)
 
     def healthy_policies(self) -> dict[int, Policy]:
         return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status != "failed"}
@@ -137,4 +149,5 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
     learner = learner_from_config(record.learner)
     sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
     template = sweep.template([state_shapes(group[0], buffer) for group in sweep.groups])
-    return Run(learner, record, step, folder.checkpoints.load(step, template), folder.metrics.read(step), folder.path)
+    progress, verdict = folder.checkpoints.load(step, template), stored_verdict(folder, record, step)
+    return Run(learner, record, step, progress, folder.metrics.read(step), folder.path, verdict)
