@@ -17,6 +17,9 @@ from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
 
+MAX_NEXT_SCORE = 1e4
+"""More spreads than any of up to 10^8 rows can lie from their own mean."""
+
 
 def episodes_of(rows: Int[Array, " batch"], ends: Int[Array, " episodes"]) -> Int[Array, " batch"]:
     """Find each row's episode, given the row that follows each episode."""
@@ -156,11 +159,14 @@ class ReplayBuffer(PyTreeNode):
         def take(column: HostOrDevice) -> Array:
             return jnp.take(column, rows, axis=0, mode="clip")
 
+        observations = self.scaling.standardize(take(self.observations))
+        following = self.scaling.standardize(take(self.next_observations))
         return Batch(
-            observations=self.scaling.standardize(take(self.observations)),
+            observations=observations,
             actions=self.action_space.encode(take(self.actions)),
             rewards=take(self.rewards) / self.scaling.signed_reward_unit,
-            next_observations=self.scaling.standardize(take(self.next_observations)),
+            # The scaling never saw an episode's final observation. An outlier there would blow up the Bellman target.
+            next_observations=jnp.where(jnp.abs(following) > MAX_NEXT_SCORE, observations, following),
             terminated=take(self.terminated),
             has_target=take(self.has_target),
             allowed=self.scaling.allowed(take(self.observations)),

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxrl_offline.data.outliers import outliers_by_column
 from jaxrl_offline.data.schema import Schema, codes_of
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.errors import InputError
@@ -15,6 +16,9 @@ from jaxrl_offline.settings import static
 
 # Weights on a feature that never varied are untrained, so a new value there must not reach them.
 MUTING_SPREAD = 1e30
+LINEAR_SCORES = 5
+"""In a column with outliers, standard scores grow only logarithmically beyond this."""
+MAX_SCORE = 1e9
 
 
 class Scaling(PyTreeNode):
@@ -28,6 +32,8 @@ class Scaling(PyTreeNode):
     schema: Schema | None = static(None)
     minimize: bool = static(False)
     """Whether a lower return is better. Rewards and values keep the user's sign either way."""
+    outlier_columns: tuple[int, ...] = static(())
+    """The positions of the columns whose mean and spread leave outliers out."""
 
     @classmethod
     def fit(
@@ -42,19 +48,25 @@ class Scaling(PyTreeNode):
         counted = True if known.all() else known | ~known.any(axis=0)
         mean = observations.mean(axis=0, dtype=np.float64, where=counted)
         std = observations.std(axis=0, dtype=np.float64, where=counted)
-        varies = np.fmin.reduce(observations) < np.fmax.reduce(observations)
+        lowest, highest = np.fmin.reduce(observations), np.fmax.reduce(observations)
+        categorical, marked = categorical_columns(schema), outliers_by_column(observations, lowest, highest)
+        outlier_columns = tuple(index for index in marked if index not in categorical)
+        for index in outlier_columns:
+            others = observations[known[:, index] & ~marked[index], index].astype(np.float64)
+            mean[index], std[index] = others.mean(), others.std()
         shares = []
-        for index, codes in categorical_columns(schema).items():
+        for index, codes in categorical.items():
             positions = np.searchsorted(codes, observations[known[:, index], index])
             shares.append((np.bincount(positions, minlength=len(codes)) / max(len(positions), 1)).astype(np.float32))
         return cls(
             observation_mean=np.nan_to_num(mean).astype(np.float32),
-            observation_std=np.where(varies, std, MUTING_SPREAD).astype(np.float32),
+            observation_std=np.where(lowest < highest, std, MUTING_SPREAD).astype(np.float32),
             reward_unit=np.asarray(np.sqrt(np.square(rewards, dtype=np.float64).mean()) or 1, np.float32),
             action_space=action_space,
             category_shares=tuple(shares),
             schema=schema,
             minimize=minimize,
+            outlier_columns=outlier_columns,
         )
 
     def refit(self, observations: np.ndarray, rewards: np.ndarray) -> Self:
@@ -76,6 +88,15 @@ class Scaling(PyTreeNode):
         """How many numbers an observation holds."""
         return int(self.observation_mean.shape[-1])
 
+    def standard_scores(self, observations: ArrayLike) -> Float[Array, "*batch width"]:
+        """Return each number's distance from its column's mean, in spreads. Outliers are compressed, in their order."""
+        scores = (jnp.asarray(observations, jnp.float32) - self.observation_mean) / self.observation_std
+        if not self.outlier_columns:
+            return scores
+        excess = jnp.clip(jnp.abs(scores) - LINEAR_SCORES, 0, MAX_SCORE)
+        compressed = jnp.clip(scores, -LINEAR_SCORES, LINEAR_SCORES) + jnp.sign(scores) * jnp.log1p(excess)
+        return jnp.where(np.isin(np.arange(self.width), self.outlier_columns), compressed, scores)
+
     def standardize(self, observations: ArrayLike) -> Float[Array, "*batch features"]:
         """Amounts, then one-hot categories, then was-missing indicators. What is missing becomes the logged mean: 0."""
         values = jnp.atleast_1d(jnp.asarray(observations, jnp.float32))
@@ -83,7 +104,7 @@ class Scaling(PyTreeNode):
             raise InputError(
                 f"The observation has {values.shape[-1]} features, but the policy was trained on {self.width}."
             )
-        amounts = jnp.where(jnp.isnan(values), 0, (values - self.observation_mean) / self.observation_std)
+        amounts = jnp.where(jnp.isnan(values), 0, self.standard_scores(values))
         if self.schema is None:
             return amounts
 

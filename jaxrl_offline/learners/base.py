@@ -7,6 +7,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_bellman_targets
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners.outlier_checks import check_outlying_rewards, report_outlying_observations
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Fraction
@@ -44,6 +45,8 @@ class Learner(PyTreeNode):
             )
         if self.bootstraps:
             check_bellman_targets(buffer, self.gamma)
+            check_outlying_rewards(buffer)
+        report_outlying_observations(buffer)
 
     def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
         """Add what is worked out once from the log, on the host, and shared by all trials."""

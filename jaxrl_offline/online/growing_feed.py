@@ -101,7 +101,10 @@ def _provisional_scaling(warmup: ReplayBuffer) -> Scaling:
     mean, spread = warmup.scaling.observation_mean, warmup.scaling.observation_std
     spread = np.where(spread < MUTING_SPREAD, np.maximum(spread, 1), 1)  # What was constant may vary later.
     large = np.hypot(mean, spread) > LARGE_FEATURE
-    return warmup.scaling.replace(observation_mean=np.where(large, mean, 0), observation_std=np.where(large, spread, 1))
+    # All trials share one compiled step, so none can compress columns of its own.
+    return warmup.scaling.replace(
+        observation_mean=np.where(large, mean, 0), observation_std=np.where(large, spread, 1), outlier_columns=()
+    )
 
 
 def _by_trial(rows: np.ndarray) -> dict[str, Any]:
