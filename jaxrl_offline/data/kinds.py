@@ -38,6 +38,11 @@ def is_records(data: Any) -> bool:
     return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
 
 
+def is_several(data: Any) -> bool:
+    """Whether `data` is a list of datasets, and not one table's list of records."""
+    return isinstance(data, list | tuple) and bool(data) and not is_records(data)
+
+
 def is_labelled_row(data: Any) -> bool:
     """A row of a pandas frame, as `frame.iloc[0]` gives."""
     return hasattr(data, "to_dict") and not is_frame(data) and all(isinstance(key, str) for key in data.keys())  # noqa: SIM118

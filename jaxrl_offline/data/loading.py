@@ -12,7 +12,15 @@ from jaxrl_offline.data import array_files, minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
 from jaxrl_offline.data.joining import joined
-from jaxrl_offline.data.kinds import HDF5_SUFFIXES, TABLE_FORMATS, is_frame, is_records, is_table, table_format
+from jaxrl_offline.data.kinds import (
+    HDF5_SUFFIXES,
+    TABLE_FORMATS,
+    is_frame,
+    is_records,
+    is_several,
+    is_table,
+    table_format,
+)
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
@@ -61,7 +69,7 @@ def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> 
     options = options or DataOptions()
     if isinstance(data, ReplayBuffer):
         return data
-    if _is_several(data):
+    if is_several(data):
         return joined([as_buffer(part, options) for part in data])
     if is_table_source(data) or (is_table(data) and (options.columns or options.one_step)):
         from jaxrl_offline.data.tables.log import buffer_from_table
@@ -89,7 +97,7 @@ def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapp
     """Read data with the `options` of a run's own log, as far as they apply to this kind."""
     if isinstance(data, ReplayBuffer):
         return data
-    if _is_several(data):
+    if is_several(data):
         return joined([as_remembered(part, options, changes) for part in data])
     if not is_table_source(data):
         options = replace(options, columns={}, one_step=False)
@@ -97,15 +105,14 @@ def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapp
 
 
 def is_table_source(data: Data) -> bool:
+    """Whether `data` is a table, or a list of nothing but tables."""
+    if is_several(data):
+        return all(map(is_table_source, data))
     return (
         is_frame(data)
         or is_records(data)
         or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
     )
-
-
-def _is_several(data: Data) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and not is_records(data)
 
 
 def _read(path: Path, options: DataOptions) -> ReplayBuffer:

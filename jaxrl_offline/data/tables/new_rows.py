@@ -40,7 +40,7 @@ def spelled(actions: Any, space: ActionSpace) -> Any:
 
 
 class NewRows:
-    """A table that has been opened, and whose columns match a policy's."""
+    """An opened table whose columns match a policy's. A list of tables is read as one, in order."""
 
     def __init__(self, data: Any, scaling: Scaling, options: DataOptions) -> None:
         self._scaling, self._options = scaling, options

@@ -31,6 +31,7 @@ class NumberReader:
 
     def __init__(self, table: Table, decimal: str | None) -> None:
         self._table, self._decimal = table, decimal
+        self._parts = [NumberReader(part, decimal) for part in table.parts]
 
     def numbers(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray:
         """A column that must hold numbers. Flags count as 0 and 1."""
@@ -60,6 +61,9 @@ class NumberReader:
         return values == 1
 
     def numbers_if_all_are(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray | None:
+        if self._parts:
+            parts = [reader.numbers_if_all_are(column, largest) for reader in self._parts]
+            return None if any(part is None for part in parts) else np.concatenate(parts)  # type: ignore[arg-type]
         table, cells = self._table, self._table.columns[column]
         if table.is_text(column):
             values = self._parsed(column)

@@ -1,13 +1,14 @@
-"""Open any table: a file by its name, or a frame."""
+"""Open any table: a file by its name, a frame, or a list of these."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl_offline.data.kinds import TABLE_FORMATS, is_table, table_format
+from jaxrl_offline.data.kinds import TABLE_FORMATS, is_several, is_table, table_format
 from jaxrl_offline.data.tables.delimited import delimited_source
 from jaxrl_offline.data.tables.json_lines import json_lines_source
+from jaxrl_offline.data.tables.stacking import stacked_source
 from jaxrl_offline.data.tables.streams import explaining_damage, opener_of
 from jaxrl_offline.data.tables.table import Source, check_size
 from jaxrl_offline.data.tables.typed import frame_source, parquet_source
@@ -16,6 +17,8 @@ from jaxrl_offline.errors import InputError
 
 def open_table(data: Any, expected: Sequence[str]) -> Source:
     """`expected` holds names or patterns, by which a header is told from a title."""
+    if is_several(data):
+        return stacked_source([open_table(part, expected) for part in data])
     if is_table(data):
         return frame_source(data)
     if not isinstance(data, str | os.PathLike):

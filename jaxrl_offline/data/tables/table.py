@@ -30,6 +30,8 @@ class Table:
     separator: str | None = None
     """Set if the cells came from delimited text."""
     skipped: tuple[str, ...] = ()
+    parts: tuple["Table", ...] = ()
+    """The tables that were stacked into this one, each of which may spell its numbers in its own way."""
 
     def is_text(self, column: str) -> bool:
         return self.columns[column].type in (pa.string(), pa.large_string())
@@ -51,6 +53,8 @@ class Table:
         """Give back the memory of text that has been converted."""
         for column in set(self.columns) - set(columns):
             del self.columns[column]
+        for part in self.parts:
+            part.keep_only(columns)
         pa.default_memory_pool().release_unused()
 
     def cell(self, row: int | np.integer, column: str) -> str:
