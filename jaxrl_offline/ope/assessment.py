@@ -66,7 +66,8 @@ class Assessment:
         return replace(found, maybe_chance=not found.proven and lacking.mean() <= 3 * errors(lacking))
 
     def _sought_support(self) -> Support:
-        if self.target.uses_history and self.weights:
+        sequential = self.evidence.buffer.steps > self.evidence.buffer.episodes
+        if self.target.uses_history and sequential and self.weights:
             return history_support(self.evidence, self.target, self.weights)
         try:
             if self.counted:
@@ -77,6 +78,8 @@ class Assessment:
 
     @cached_property
     def fit(self) -> ValueFit | NoFit:
+        if self.evidence.bellman_refusal:
+            return NoFit(self.evidence.bellman_refusal)
         try:
             if self.counted:
                 return self.counted.fit()

@@ -60,6 +60,12 @@ class Basis(PyTreeNode):
         inputs = self._inputs(observations, times)
         return jnp.hstack([jnp.ones((len(inputs), 1)), inputs, _cosines(inputs, self.state_waves)])
 
+    def of_rows(self, evidence: Evidence, rows: np.ndarray) -> np.ndarray:
+        """Return the state features of some rows of the log, in float64."""
+        observations, times = evidence.buffer.observations, evidence.time
+        blocks = [self.of_states(observations[block], times[block]) for block, _ in blocks_of(rows)]
+        return np.vstack(blocks, dtype=np.float64)[: len(rows)]
+
     def of_pairs(self, observations: Array, times: Array, actions: Array) -> Float[Array, "rows features"]:
         """The state's features, then what the action adds. For discrete actions it is linear in their probabilities."""
         states = self.of_states(observations, times)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.ope.basis import Basis, blocks_of
 from jaxrl_offline.ope.evidence import FOLDS, Evidence
+from jaxrl_offline.ope.propensity_check import propensity_contradiction
 
 MODEL_FOLDS = 5
 MAX_FITTED_CELLS = 120_000
@@ -43,6 +44,11 @@ class Behaviour:
             return "logged"
         continuous = isinstance(self.evidence.buffer.action_space, Box)
         return "gaussian model" if continuous else "counts" if self.evidence.cells else "logistic model"
+
+    @cached_property
+    def contradiction(self) -> str | None:
+        """How the logged actions contradict the logged propensities, if they do."""
+        return propensity_contradiction(self.evidence, self.basis) if self.is_logged else None
 
     @cached_property
     def basis(self) -> Basis:
@@ -126,11 +132,7 @@ class Behaviour:
         from sklearn.tree import DecisionTreeRegressor
 
         observations, times = self.evidence.buffer.observations, self.evidence.time
-
-        def smooth(rows: np.ndarray) -> np.ndarray:
-            blocks = [self.basis.of_states(observations[block], times[block]) for block, _ in blocks_of(rows)]
-            return np.vstack(blocks, dtype=np.float64)[: len(rows)]
-
+        smooth = partial(self.basis.of_rows, self.evidence)
         if not leaves:
             return smooth
         # Linear scores let the tree split on a weighted sum, as a risk score does.

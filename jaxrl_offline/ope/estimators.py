@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_offline.ope import rules
 from jaxrl_offline.ope.assessment import Assessment
+from jaxrl_offline.ope.contradictions import within_possible_values
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.importance import Linearised
 from jaxrl_offline.ope.intervals import TAIL
@@ -15,7 +16,7 @@ from jaxrl_offline.ope.value_fit import NoFit
 
 # Each in the order of preference.
 TRAJECTORY = ("wdr", "dr", "wpdis", "wis", "pdis", "is")
-DOUBLY_ROBUST = TRAJECTORY[:2]
+DOUBLY_ROBUST, MODEL_FREE = TRAJECTORY[:2], TRAJECTORY[2:]
 MARKOV = ("marginal_dr", "model", "lstd")
 # How much wider an interval may be, and still be preferred for not needing the Markov assumption.
 PRICE_OF_ASSUMING_LESS = 1.5
@@ -35,16 +36,21 @@ class Finding:
 
 def finding(name: str, assessment: Assessment, asked_for: bool) -> Finding:
     """`asked_for` says that the user named this estimator."""
-    reason = rules.unsupported(assessment) or (
-        rules.trajectory_refusal(assessment)
-        if name in TRAJECTORY
-        else rules.markov_refusal(assessment, name, asked_for)
+    reason = (
+        assessment.behaviour.contradiction
+        or rules.unsupported(assessment)
+        or (
+            rules.trajectory_refusal(assessment)
+            if name in TRAJECTORY
+            else rules.markov_refusal(assessment, name, asked_for)
+        )
     )
     if not reason and name in DOUBLY_ROBUST + MARKOV and isinstance(assessment.fit, NoFit):
         reason = str(assessment.fit)
     if reason:
         return Finding(Estimate(refused=reason))
-    return _trajectory_finding(name, assessment) if name in TRAJECTORY else _markov_finding(name, assessment)
+    found = _trajectory_finding(name, assessment) if name in TRAJECTORY else _markov_finding(name, assessment)
+    return replace(found, estimate=within_possible_values(found.estimate, assessment.evidence))
 
 
 def primary(estimates: Mapping[str, Estimate], has_weights: bool) -> str | None:
@@ -63,17 +69,19 @@ def gain(found: Finding, evidence: Evidence, shift: np.ndarray | float = 0.0) ->
     found = replace(found, linearised=paired, cut_off=found.cut_off + float(evidence.hidden.mean()))
     low, high = np.subtract(_interval(found, evidence), evidence.logged_value).tolist()
     error = evidence.resampler.standard_error(paired.influence)
-    return Estimate(value - evidence.logged_value, low, high, interval="approximate", standard_error=error)
+    difference = float(np.clip(value, *evidence.possible_values)) - evidence.logged_value
+    return Estimate(
+        difference, min(low, difference), max(high, difference), interval="approximate", standard_error=error
+    )
 
 
 def logged_estimate(evidence: Evidence) -> Estimate:
     assert evidence.logged_value is not None
     mean = Linearised(evidence.logged_value, evidence.returns, evidence.rewards)
-    return _with_interval(
-        Finding(Estimate(), mean, ess=evidence.buffer.episodes, cut_off=float(evidence.hidden.mean())),
-        evidence,
-        rules.too_little(evidence),
-    ).estimate
+    found = Finding(Estimate(), mean, ess=evidence.buffer.episodes, cut_off=float(evidence.hidden.mean()))
+    estimate = _with_interval(found, evidence, rules.too_little(evidence)).estimate
+    # The logged mean is a fact, also where time-outs leave it short of any whole return.
+    return replace(within_possible_values(estimate, evidence), value=estimate.value, refused=None)
 
 
 def _trajectory_finding(name: str, assessment: Assessment) -> Finding:

@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, time_limit
+from jaxrl_offline.data.episodes import check_first_states, time_limit
 from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.subsets import unconfounded_part
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
+from jaxrl_offline.ope.estimators import MODEL_FREE
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.fqe_estimator import FQEEstimator
 from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
@@ -87,9 +88,11 @@ def evaluate(
     check_first_states(logged)
     buffer = _with_signal(logged, signal)
     objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
-    check_bellman_targets(buffer, objective.gamma, objective.horizon)
-    check_inputs_fit_memory(buffer, len(policies) * (1 + (options.refits or 0)))
     evidence = Evidence(buffer, objective, seed, seen_rewards=logged.rewards)
+    if (estimators is None or not set(names) & set(MODEL_FREE)) and evidence.bellman_refusal:
+        raise InputError(evidence.bellman_refusal)
+    if set(names) - set(MODEL_FREE):
+        check_inputs_fit_memory(buffer, len(policies) * (1 + (options.refits or 0)))
     _check_worst_return(evidence, options.worst_return, signal)
 
     behaviour = Behaviour(evidence)
@@ -100,7 +103,7 @@ def evaluate(
     request = Request(
         names, estimators is not None, bool(own_data), sensitivity, options.worst_return, signal == "reward"
     )
-    fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, wanted="fqe" in names)
+    fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, names)
 
     is_jax = isinstance(subject, Run | Policy)
     program = program_hash(list(policies.values()), buffer, view) if folder and is_jax else None
@@ -111,6 +114,7 @@ def evaluate(
         rows = [EvaluatedTrial(**asdict(row), **judged.get(row.trial, failed)) for row in trials]
         source = behaviour.source if any(each.weights for each in assessments.values()) else None
         means = {name: mean_over_seeds([row.estimates[name].value for row in rows]) for name in names}
+        unknown_origin = own_data is None and not (isinstance(subject, str) and subject == "uniform")
         result = Evaluation(
             gamma=objective.gamma,
             horizon=objective.horizon,
@@ -123,7 +127,7 @@ def evaluate(
             time_outs=_time_outs(evidence),
             resampled="episodes" if buffer.groups is None else "groups",
             propensities=source,
-            assumption=assumptions(source, [row.primary for row in rows]),
+            assumption=assumptions(source, [row.primary for row in rows], unknown_origin),
             ranking=estimated_ranking(subject, rows, bool(own_data), signal),
             subject=_named(subject),
         )

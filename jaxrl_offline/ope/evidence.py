@@ -4,19 +4,31 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import bellman_weights, deadline, episode_returns, logged_value, time_steps
+from jaxrl_offline.data.episodes import (
+    bellman_weights,
+    check_bellman_targets,
+    deadline,
+    episode_returns,
+    logged_value,
+    time_steps,
+)
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.data.states import States, are_countable
 from jaxrl_offline.data.subsets import sampling_units
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.ope.intervals import Resampler
 from jaxrl_offline.ope.neighbours import Neighbours
 from jaxrl_offline.runs.objective import Objective
 from jaxrl_offline.tabular.counts import Transitions
 
 FOLDS = 10
+
+_return_range = jax.jit(RewardExtremes.return_range)
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,22 @@ class Evidence:
         """Of the logged returns, scaled up for what time-outs hide."""
         returns = self.returns / max(1 - self.hidden.mean(), 0.1)
         return float(returns.min()), float(returns.max())
+
+    @cached_property
+    def possible_values(self) -> tuple[float, float]:
+        """The lowest and highest return that any policy could make of the logged rewards."""
+        extremes = RewardExtremes.of_rewards(self.buffer.rewards, self.ends(self.timed))
+        low, high = _return_range(extremes, float(self.gamma), float(self.horizon or math.inf))
+        return float(low) + 0.0, float(high)
+
+    @cached_property
+    def bellman_refusal(self) -> str | None:
+        """Why bootstrapping from this log would give a wrong answer, if it would."""
+        try:
+            check_bellman_targets(self.buffer, self.gamma, self.horizon)
+        except InputError as reason:
+            return str(reason)
+        return None
 
     def ends(self, timed: bool) -> np.ndarray:
         """The rows after which nothing counts."""

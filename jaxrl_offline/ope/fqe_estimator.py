@@ -1,6 +1,6 @@
 """FQE as an estimator: fit each policy and its bootstrap refits in the common loop, then check each fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -43,7 +43,7 @@ class FQEEstimator:
         overrides: Mapping[str, Any],
         settings: RunSettings,
         refits: int,
-        wanted: bool,
+        names: Sequence[str],
     ) -> Self:
         """Check the settings, settle the budget, and call each policy over the log."""
         first = next(iter(assessments.values()))
@@ -53,16 +53,16 @@ class FQEEstimator:
         if "steps" in overrides:
             raise InputError("The budget is not among FQE's own settings. Pass it as evaluate(..., steps=N).")
         named = {"gamma": evidence.gamma, "horizon": evidence.horizon}
-        fqe = with_clock(parse_settings(FQE, {**overrides, **named}, prefix="learner."), buffer)
-        if not wanted or first.target.uses_history:
-            return cls(
-                fqe,
-                buffer,
-                replace(settings, steps=1),
-                assessments,
-                [],
-                (wanted and rules.history_refusal(first)) or None,
-            )
+        fqe, wanted = parse_settings(FQE, {**overrides, **named}, prefix="learner."), "fqe" in names
+        refused = rules.history_refusal(first) or evidence.bellman_refusal if wanted else None
+        try:
+            fqe = with_clock(fqe, buffer)
+        except InputError as reason:
+            if list(names) == ["fqe"]:
+                raise
+            refused = str(reason)
+        if refused or not wanted:
+            return cls(fqe, buffer, replace(settings, steps=1), assessments, [], refused)
 
         if not first.target.knows_time_outs:
             has_target = buffer.has_target.copy()

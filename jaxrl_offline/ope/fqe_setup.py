@@ -38,7 +38,9 @@ def effective_horizon(gamma: float, horizon: float, buffer: ReplayBuffer) -> flo
     if buffer.terminated[buffer.last_rows[:-1]].all() and buffer.terminated.any():
         # A better policy may outlast every logged episode. The budget's margin and the settling check cover that.
         return min(steps, float(buffer.episode_lengths.max()))
-    return steps if math.isfinite(steps) else max(buffer.episode_lengths.max(), 2 / buffer.terminated.mean())
+    if math.isfinite(steps) or not buffer.terminated.any():
+        return steps
+    return max(buffer.episode_lengths.max(), 2 / buffer.terminated.mean())
 
 
 def default_budget(fqe: FQE, buffer: ReplayBuffer) -> int:

@@ -10,13 +10,21 @@ from jaxrl_offline.runs.statistics import SeedMean
 NO_CONFOUNDING = "This assumes no hidden confounding: the observations hold all that drove the logged actions."
 
 
-def assumptions(propensities: str | None, primaries: Collection[str | None]) -> str:
-    """What conclusions rest on, given where the propensities came from and which estimators were primary."""
+def assumptions(propensities: str | None, primaries: Collection[str | None], unknown_origin: bool = False) -> str:
+    """Return the sentences that say what conclusions rest on.
+
+    Args:
+        propensities: Where the propensities came from.
+        primaries: The estimators that were primary.
+        unknown_origin: Whether the policy does not show which data it was made from.
+    """
     parts = [NO_CONFOUNDING]
     if propensities not in (None, "logged", "counts"):
         parts.append("It also assumes that the estimated propensities or the value model are about right.")
     if {"marginal_dr", "model", "lstd", "fqe"} & set(primaries):
         parts.append("The estimator takes the observation for the whole state.")
+    if unknown_origin:
+        parts.append("Intervals and bounds need an independent log: one not used to fit, tune or choose the policy.")
     return " ".join(parts)
 
 

@@ -81,7 +81,10 @@ def markov_refusal(assessment: Assessment, name: str, asked_for: bool) -> str | 
 
 def history_refusal(assessment: Assessment) -> str | None:
     if assessment.target.uses_history:
-        return "The policy holds a belief or acts on more than the observation, and a Markov model cannot follow that."
+        return (
+            "The policy holds a belief or acts on more than the observation, and a Markov model cannot follow that. "
+            "Use wdr, or add the columns that it acts on to the observation."
+        )
     return None
 
 
@@ -126,11 +129,24 @@ def markov_doubt(assessment: Assessment) -> str | None:
     return _both_models_err(assessment)
 
 
-def overweight(assessment: Assessment) -> bool:
-    """Right propensities cannot give a mean weight above 1."""
-    assert assessment.weights
-    excess = assessment.weights.final - 1
-    return excess.mean() > 0 and _weights_are_off(excess, assessment)
+def weights_bear_a_bound(assessment: Assessment, guaranteed: bool) -> bool:
+    """Return whether the trajectory weights pass the checks that a finite-sample bound needs.
+
+    A guaranteed bound allows for any lack of overlap, so its weights need only be right. An approximate one has no
+    theorem behind it, so they must pass all that an interval asks.
+    """
+    weights, behaviour = assessment.weights, assessment.behaviour
+    if weights is None or behaviour.is_fitted or behaviour.contradiction or unsupported(assessment):
+        return False
+    if not guaranteed:
+        return not (
+            too_little(assessment.evidence)
+            or trajectory_refusal(assessment)
+            or trajectory_doubt(assessment, doubly_robust=True)
+        )
+    # Without overlap the mean weight falls short of 1 even if every propensity is right.
+    telling = weights.final.mean() > 1 or min(weights.ess, weights.expected_ess) >= MIN_ESS
+    return not (telling and _weights_are_off(weights.final - 1, assessment))
 
 
 def _both_models_err(assessment: Assessment) -> str | None:

@@ -95,7 +95,7 @@ def column_target(evidence: Evidence) -> Target:
     if markov and evidence.cells:
         return Target.of_table(evidence, by_state, buffer.unlogged_labels, by_state=True)
     target = Target.of_table(evidence, by_row, buffer.unlogged_labels, by_state=False)
-    return replace(target, uses_history=not markov and buffer.steps > buffer.episodes)
+    return replace(target, uses_history=not markov)
 
 
 def _policy_choices(
@@ -145,7 +145,8 @@ def _remembering_targets(
         Target.of_table(evidence, *_tabulated(np.arange(buffer.steps), found, view), by_state=False)
         for found in along_episodes(policy_calls.remembered_choices, policies, keys, rows, view.action_space)
     ]
-    return [replace(target, uses_history=buffer.steps > buffer.episodes) for target in targets]
+    has_history = buffer.steps > buffer.episodes or not np.isnan(rewards).all()
+    return [replace(target, uses_history=has_history) for target in targets]
 
 
 def _tabulated(

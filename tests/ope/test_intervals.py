@@ -67,9 +67,10 @@ def test_the_little_that_time_outs_hide_is_no_gain():
 
 
 def test_wrong_propensities_show_in_the_mean_weight():
-    log = coin_log(np.random.default_rng(0).normal(size=2000))
-    trial = judged(lambda _: [0.3, 0.7], log.replace(propensities=np.full(2000, 0.6)))
-    assert trial.primary is None and "should be 1" in trial.estimates["is"].withheld
+    rows, rewards = np.arange(2100), np.random.default_rng(0).normal(size=2100)
+    log = one_step_log(0 * rows, rows % 3, rewards, propensities=np.full(2100, 0.4))
+    trial = judged(lambda _: [0.2, 0.3, 0.5], log, worst_return=-10)
+    assert trial.primary is None and trial.bound is None and "should be 1" in trial.estimates["is"].withheld
 
 
 @pytest.mark.parametrize("index", [0.3, 0.75])
