@@ -22,7 +22,7 @@ from jaxrl_offline.learners.blocks import value_and_grad_in_blocks
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
 from jaxrl_offline.learners.greedy import GreedyPolicy, QState, only_allowed
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
+from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
@@ -89,9 +89,10 @@ class CQL(NeuralLearner):
         return 50_000
 
     def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        return with_reward_unit(buffer, self.reward_scaling)
+        return with_checked_reward_unit(buffer, self.reward_scaling)
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> QState | CQLState:
+        buffer = with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling))
         if isinstance(buffer.action_space, Discrete):
             return QState.create(key, buffer, self.hidden, buffer.action_space.size)
         actor_key, *critic_keys = jax.random.split(key, 3)
@@ -106,7 +107,7 @@ class CQL(NeuralLearner):
         self, key: PRNGKeyArray, state: QState | CQLState, buffer: ReplayBuffer, inputs: None
     ) -> tuple[QState | CQLState, Metrics]:
         batch_key, critic_key, actor_key = jax.random.split(key, 3)
-        batch = buffer.sample(batch_key, self.batch_size)
+        batch = with_reward_unit(buffer, state.scaling.reward_unit).sample(batch_key, self.batch_size)
         if isinstance(state, QState):
             return self._fit_discrete(state, batch)
         state, critic_metrics = self._fit_critics(critic_key, state, batch)

@@ -16,7 +16,7 @@ from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.learners.reward_scaling import RewardScaling, with_reward_unit
+from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Level, NonNegative, Positive, Rate, Size, Widths, static
@@ -61,7 +61,7 @@ class IQL(NeuralLearner):
     """The actor clones each action with the weight exp(this x its advantage)."""
     max_weight: Positive = 100.0
     actor_decay_steps: Count | None = static(None)
-    """If set, the actor's learning rate falls to zero along a cosine over this many steps."""
+    """If set, the actor's learning rate falls to zero along a cosine over this many steps, and then starts again."""
     reward_scaling: RewardScaling = static("rms")
     hidden: Widths = static((256, 256))
     batch_size: Size = static(256)
@@ -70,9 +70,10 @@ class IQL(NeuralLearner):
         return self.actor_decay_steps or 100_000
 
     def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        return with_reward_unit(buffer, self.reward_scaling)
+        return with_checked_reward_unit(buffer, self.reward_scaling)
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> IQLState:
+        buffer = with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling))
         value_key, actor_key, *critic_keys = jax.random.split(key, 4)
         features, action_size = buffer.observation_size, buffer.action_space.size
         value = Network.create(value_key, features, self.hidden, 1)
@@ -84,7 +85,7 @@ class IQL(NeuralLearner):
 
     @in_chosen_precision
     def step(self, key: PRNGKeyArray, state: IQLState, buffer: ReplayBuffer, inputs: None) -> tuple[IQLState, Metrics]:
-        batch = buffer.sample(key, self.batch_size)
+        batch = with_reward_unit(buffer, state.scaling.reward_unit).sample(key, self.batch_size)
         logged_values = critic_values(state.target_critics, batch.observations, batch.actions).min(axis=0)
         state, value_metrics = self._fit_value(state, batch, logged_values)
         state, actor_metrics = self._fit_actor(state, batch, logged_values)
@@ -117,7 +118,9 @@ class IQL(NeuralLearner):
 
         rate = self.learning_rate
         if self.actor_decay_steps:
-            rate *= optax.cosine_decay_schedule(1.0, self.actor_decay_steps)(state.actor.updates_done)
+            # Restarting keeps the actor learning however long training goes on, which no learner is told.
+            step_in_cycle = state.actor.updates_done % self.actor_decay_steps
+            rate *= optax.cosine_decay_schedule(1.0, self.actor_decay_steps)(step_in_cycle)
         actor, metrics = state.actor.minimize(loss, rate)
         return state.replace(actor=actor), metrics
 

@@ -86,6 +86,8 @@ class TabularLearner(Learner):
         return buffer.replace(counted=CountedLog(observations[order], counts, extremes, buffer.episode_lengths.max()))
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> TabularState:
+        if buffer.counted is None:
+            raise InputError(f'"{self.name}" reads counts. Give its init and step the result of learner.prepared(log).')
         counts, size = buffer.counted.counts, buffer.action_space.size
         steps = jnp.where(self.gamma < 1, jnp.inf, WORST_LENGTH * buffer.counted.longest_episode)
         worst, _ = RewardExtremes(*buffer.counted.reward_extremes).return_range(self.gamma, steps)

@@ -7,7 +7,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.data.episodes import episode_returns
 from tests.corridor import STATES, corridor_log, value_iteration
-from tests.logs import TINY, one_step_log, random_log
+from tests.logs import TINY, assert_close, one_step_log, random_log
 
 SMALL = {"hidden": (32,), "batch_size": 64, "learning_rate": 3e-3}
 
@@ -77,10 +77,34 @@ def test_td3_bc_moves_its_actor_and_targets_on_every_second_step():
     assert (np.diff(biases) != 0).tolist() == [False, True, False, True]
 
 
-def test_iqls_actor_stops_when_its_rate_has_decayed():
-    learner, log = TINY["iql"].replace(actor_decay_steps=4), random_log("continuous")
-    early, decayed, late = (jo.train(learner, log, steps=steps, log_every=2).state() for steps in (2, 4, 8))
-    assert early.actor.model.log_std != decayed.actor.model.log_std == late.actor.model.log_std
+def test_iqls_actor_rate_falls_along_a_cosine_and_then_starts_again():
+    learner, log, key = TINY["iql"].replace(actor_decay_steps=4), random_log("continuous"), jax.random.key(0)
+    state, step, shares = learner.init(key, log, None), jax.jit(jo.IQL.step), []
+    for _ in range(6):
+        decayed, steady = (step(each, key, state, log, None)[0] for each in (learner, TINY["iql"]))
+        before = state.actor.model.log_std[0]
+        shares.append((decayed.actor.model.log_std[0] - before) / (steady.actor.model.log_std[0] - before))
+        state = decayed
+    np.testing.assert_allclose(shares, (1 + np.cos(np.pi * (np.arange(6) % 4) / 4)) / 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "kind", "rule"), [("iql", "continuous", "return_span"), ("cql", "discrete", "none")])
+def test_reward_scaling_applies_when_init_and_step_are_called_directly(name, kind, rule):
+    log, key = random_log(kind), jax.random.key(0)
+    log = log.with_rewards(30 * log.rewards)
+    unit = np.float32(1 if rule == "none" else np.ptp(episode_returns(log)) / 1000)
+
+    @jax.jit
+    def stepped(learner, log):
+        return learner.step(key, learner.init(key, log, None), log, None)
+
+    by_hand = log.replace(scaling=log.scaling.replace(reward_unit=unit))
+    assert_close(stepped(TINY[name].replace(reward_scaling=rule), log), stepped(TINY[name], by_hand))
+
+
+def test_a_tabular_learner_that_is_called_directly_asks_for_its_counts():
+    with pytest.raises(jo.InputError, match="prepared"):
+        TINY["bcql"].init(jax.random.key(0), random_log(), None)
 
 
 def test_reward_scaling():
