@@ -40,4 +40,4 @@ def demo(
         run = jo.restore(folder)
     evaluation = jo.evaluate(run, data, estimators="fqe")
     logger.info("Simulating the restored policies from the log's first states.")
-    show(Comparison(evaluation, jo.rollout(run, episodes=EPISODES)), comparison_text, as_json)
+    show(Comparison(evaluation, jo.rollout(run, episodes=EPISODES, seed=0)), comparison_text, as_json)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from jaxrl_offline.cli.options import Gamma, Horizon, Json, RunPath, Step, parse_horizon, show
+from jaxrl_offline.cli.options import Gamma, Horizon, Json, RunPath, Step, given, parse_horizon, show
 
 
 def rollout(
@@ -11,7 +11,10 @@ def rollout(
     episodes: Annotated[int, Option(help="Episodes for each seed.")] = 20,
     gamma: Gamma = None,
     horizon: Horizon = None,
-    seed: Annotated[int, Option(help="Episodes are reset with this number and those after it.")] = 0,
+    seed: Annotated[
+        int | None,
+        Option(help="Episodes are reset with this number and those after it. Default: 1000000, far from training's."),
+    ] = None,
     step: Step = None,
     as_json: Json = False,
 ) -> None:
@@ -21,5 +24,7 @@ def rollout(
     from jaxrl_offline.runs.run import restore
 
     steps = parse_horizon(horizon)
-    result = rollouts.rollout(restore(run, step), env, episodes=episodes, gamma=gamma, horizon=steps, seed=seed)
+    result = rollouts.rollout(
+        restore(run, step), env, episodes=episodes, gamma=gamma, horizon=steps, **given(seed=seed)
+    )
     show(result, rollout_text, as_json)

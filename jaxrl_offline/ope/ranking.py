@@ -4,19 +4,33 @@ from collections import Counter
 
 from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY
 from jaxrl_offline.ope.results import EvaluatedTrial
-from jaxrl_offline.runs.ranking import Ranking, ranking
+from jaxrl_offline.runs.ranking import Ranking, ranking, with_ties, without_ranks
 
 _IN_SAMPLE = " on the training log, which favours the settings that overfit it"
+_NO_INTERVALS = "no estimate has an interval, so any of them may be far off"
 
 
 def estimated_ranking(subject: object, rows: list[EvaluatedTrial], own_data: bool, signal: str) -> Ranking | None:
-    """By the commonest primary estimator, or else by the most robust of those that gave the most values."""
-    if primaries := Counter(row.primary for row in rows if row.primary):
-        name = primaries.most_common(1)[0][0]
+    """Rank by the commonest primary estimator. Without one, only list the most robust one that gave most values."""
+    if name := _commonest_primary(rows):
         # Where others have an interval, a value without one has too little behind it.
         values = [None if row.estimates[name].low is None else row.estimates[name].value for row in rows]
     else:
         candidates = [name for name in ("fqe", *MARKOV, *TRAJECTORY) if name in rows[0].estimates]
         name = max(candidates, key=lambda name: sum(row.estimates[name].value is not None for row in rows))
         values = [row.estimates[name].value for row in rows]
-    return ranking(subject, f"{name} estimate{_IN_SAMPLE * own_data}", values, lowest_first=signal == "cost")
+    result = ranking(subject, f"{name} estimate{_IN_SAMPLE * own_data}", values, lowest_first=signal == "cost")
+    return result and as_far_as_supported(result, rows)
+
+
+def as_far_as_supported(result: Ranking, rows: list[EvaluatedTrial]) -> Ranking:
+    """Mark the ties that the estimates' intervals leave, or take the ranks away if there are no intervals."""
+    if (name := _commonest_primary(rows)) is None:
+        return without_ranks(result, _NO_INTERVALS)
+    estimates = [row.estimates[name] for row in rows]
+    return with_ties(result, [None if e.low is None or e.high is None else (e.high - e.low) / 2 for e in estimates])
+
+
+def _commonest_primary(rows: list[EvaluatedTrial]) -> str | None:
+    primaries = Counter(row.primary for row in rows if row.primary)
+    return primaries.most_common(1)[0][0] if primaries else None

@@ -24,8 +24,12 @@ def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[Any]]]:
 
 def ranking_notes(ranking: Ranking) -> list[str]:
     notes = [f"Settings by mean {ranking.by}. Intervals are 95% over seeds, and cover training randomness only."]
+    if ranking.withheld:
+        return [*notes, f"No winner, and no ranks: {ranking.withheld}."]
+    if any(each.tied for each in ranking.settings):
+        notes.append("No winner: the tied settings differ by less than their errors from seeds and episodes together.")
     if any(each.inflated for each in ranking.settings):
-        notes.append("The winner's mean is inflated by selection. Measure it again, with new seeds and episodes.")
+        notes.append("The first mean is inflated by selection. Measure it again, with new seeds and episodes.")
     if any(each.rank is None for each in ranking.settings):
         notes.append("A setting is not ranked if one of its seeds has no value to go by.")
     return notes
@@ -44,4 +48,5 @@ def _span(trials: list[int]) -> str:
 
 def _note(setting: RankedSetting) -> str:
     counts = {"diverged": len(setting.diverged), "left out": len(setting.value.left_out)}
-    return ", ".join(["inflated"] * setting.inflated + [f"{count} {what}" for what, count in counts.items() if count])
+    marks = ["inflated"] * setting.inflated + ["tied"] * setting.tied
+    return ", ".join(marks + [f"{count} {what}" for what, count in counts.items() if count])

@@ -22,8 +22,9 @@ def rollout_text(result: Rollout) -> str:
         "seed": "seed",
         "status": "status",
         "return": "mean_return",
+        "standard error": "standard_error",
         "discounted": "mean_discounted_return",
-        "standard error": "discounted_standard_error",
+        "its standard error": "discounted_standard_error",
     }
     for title, name in (("critic's estimate", "critic_estimate"), ("D4RL score", "normalized_score")):
         if any(getattr(row, name) is not None for row in result.trials):

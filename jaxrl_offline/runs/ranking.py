@@ -1,7 +1,9 @@
 """Rank a sweep's settings by a mean over their seeds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 from jaxrl_offline.runs.run import Run
@@ -11,13 +13,15 @@ from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
 @dataclass(frozen=True)
 class RankedSetting:
     rank: int | None
-    """None if some seed has no value: the others alone would flatter the setting."""
+    """None if some seed has no value, as the others alone would flatter the setting, or if nothing can be ranked."""
     setting: dict[str, Any]
     trials: list[int]
     value: SeedMean
     diverged: list[int]
     inflated: bool = False
-    """True for the winner, which was picked partly for its luck."""
+    """True for the first, which was picked partly for its luck."""
+    tied: bool = False
+    """True for each setting whose interval overlaps the first's, and then for the first too."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Ranking:
     by: str
     settings: list[RankedSetting]
     """Best first."""
+    withheld: str | None = None
+    """Why no setting has a rank. They are then in the sweep's order."""
 
 
 def is_sweep(subject: object) -> bool:
@@ -32,7 +38,10 @@ def is_sweep(subject: object) -> bool:
 
 
 def ranking(subject: object, by: str, values: Sequence[float | None], lowest_first: bool = False) -> Ranking | None:
-    """`values` go by trial. None unless the subject is a sweep."""
+    """Rank a sweep's settings, given a value for each trial. Return None unless the subject is a sweep.
+
+    A run that was trained to minimise ranks lowest first anyway.
+    """
     if not isinstance(subject, Run) or not (grid := subject.record.settings.sweep):
         return None
     trials, seeds, settings = subject.trials, subject.record.settings.seeds, []
@@ -47,7 +56,36 @@ def ranking(subject: object, by: str, values: Sequence[float | None], lowest_fir
                 diverged=[trial.trial for trial in own if trial.status == "diverged"],
             )
         )
+    lowest_first = lowest_first or subject.record.data.options.minimize
     whole = [each for each in settings if not each.value.left_out]
     whole.sort(key=lambda each: each.value.mean or 0, reverse=not lowest_first)
     ranked = [replace(each, rank=rank, inflated=rank == 1 < len(settings)) for rank, each in enumerate(whole, start=1)]
-    return Ranking(by, ranked + [each for each in settings if each.value.left_out])
+    return Ranking(by + " (lowest first)" * lowest_first, ranked + [each for each in settings if each.value.left_out])
+
+
+def with_ties(result: Ranking, margins: Sequence[float | None]) -> Ranking:
+    """Mark the settings that cannot be told from the first.
+
+    Args:
+        result: A ranking.
+        margins: By trial, the half-width of its value's own 95% interval, or None if that is unknown. All seeds are
+            measured on the same episodes, so this error does not average out over them.
+    """
+
+    def margin(setting: RankedSetting) -> float:
+        own = fmean(math.inf if (each := margins[trial]) is None else each for trial in setting.trials)
+        return math.hypot(own, 0 if setting.value.low is None else (setting.value.mean or 0) - setting.value.low)
+
+    first, *others = result.settings
+    tied = [
+        each.rank is not None and abs((first.value.mean or 0) - (each.value.mean or 0)) <= margin(first) + margin(each)
+        for each in others
+    ]
+    flags = zip(result.settings, [any(tied), *tied], strict=True)
+    return replace(result, settings=[replace(each, tied=flag) for each, flag in flags])
+
+
+def without_ranks(result: Ranking, reason: str) -> Ranking:
+    """Keep the means, but name no winner, not even by the order."""
+    in_order = sorted(result.settings, key=lambda each: each.trials)
+    return Ranking(result.by, [replace(each, rank=None, inflated=False, tied=False) for each in in_order], reason)

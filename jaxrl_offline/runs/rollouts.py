@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import stdtrit
 
 from jaxrl_offline.envs.reference_returns import normalized_score
 from jaxrl_offline.errors import InputError
@@ -15,7 +16,7 @@ from jaxrl_offline.learners import Learner
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.objective import resolve_objective
-from jaxrl_offline.runs.ranking import Ranking, is_sweep, ranking
+from jaxrl_offline.runs.ranking import Ranking, is_sweep, ranking, with_ties
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
@@ -23,6 +24,9 @@ from jaxrl_offline.runs.tracking import claimed_returns, has_critic
 from jaxrl_offline.settings import Count, Seed, validated
 
 logger = logging.getLogger(__name__)
+
+FIRST_EPISODE = 1_000_000
+"""The default seed of a rollout's first episode. Rollouts during training, which pick checkpoints, start at 0."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class RolloutTrial(Trial):
     normalized_score: float | None = None
     critic_estimate: float | None = None
     """What the learner's own critic expects `mean_discounted_return` to be."""
+    standard_error: float | None = None
+    """Of `mean_return`."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,13 @@ def rollout(
     episodes: int = 20,
     gamma: float | None = None,
     horizon: float | None = None,
-    seed: int = 0,
+    seed: int = FIRST_EPISODE,
 ) -> Rollout:
     """Play every healthy trial on the same episodes, which are reset with `seed`, `seed + 1` and so on.
 
     A run supplies the defaults: its environment, its discount, and its log's time limit as the horizon. Where the
-    log has no time limit, the horizon is the environment's.
+    log has no time limit, the horizon is the environment's. A sweep is ranked by undiscounted return, unless `gamma`
+    is given.
     """
     from jaxrl_offline.envs.spaces import check_spaces, step_limit
 
@@ -82,6 +89,8 @@ def rollout(
         check_spaces(env, record.data.placeholder_buffer().scaling, owner="the run")
         if record.settings.env not in (None, env):
             logger.warning("The run was trained for %s, and plays %s.", record.settings.env, env)
+        if record.settings.rollout_every and seed < record.settings.rollout_episodes:
+            logger.warning("Training played these episodes too, so they flatter a checkpoint that was chosen by them.")
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)
 
@@ -104,8 +113,16 @@ def rollout(
         mean_return=mean_of("mean_return"),
         mean_discounted_return=mean_of("mean_discounted_return"),
         normalized_score=mean_of("normalized_score"),
-        ranking=ranking(subject, "discounted return", [row.mean_discounted_return for row in rows]),
+        ranking=_ranking(subject, rows, episodes, discounted=gamma is not None and gamma < 1),
     )
+
+
+def _ranking(subject: Run | Policy, rows: list[RolloutTrial], episodes: int, discounted: bool) -> Ranking | None:
+    values = [row.mean_discounted_return if discounted else row.mean_return for row in rows]
+    errors = [row.discounted_standard_error if discounted else row.standard_error for row in rows]
+    margins = [error and error * float(stdtrit(episodes - 1, 0.975)) for error in errors]
+    result = ranking(subject, "discounted return" if discounted else "return", values)
+    return result and with_ties(result, margins)
 
 
 def tracked_metrics(record: RunRecord, trained: Mapping[int, tuple[Learner, Any]]) -> dict[int, Row]:
@@ -122,6 +139,7 @@ def tracked_metrics(record: RunRecord, trained: Mapping[int, tuple[Learner, Any]
     policies = {trial: learner.policy(jax.device_put(state)) for trial, (learner, state) in trained.items()}
     results = _play(policies, trained.get, env, episodes, horizon, lambda trial: trained[trial][0].gamma)
     for result in results.values():
+        result.pop("standard_error", None)
         result.pop("discounted_standard_error", None)
     return results
 
@@ -149,6 +167,7 @@ def _play(
             mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
             result = results[trial] = {"mean_return": mean_return, "mean_discounted_return": float(discounted.mean())}
             if len(episodes) > 1:
+                result["standard_error"] = float(played.returns[row].std(ddof=1) / np.sqrt(len(episodes)))
                 result["discounted_standard_error"] = float(discounted.std(ddof=1) / np.sqrt(len(episodes)))
             if (score := normalized_score(env, horizon, mean_return)) is not None:
                 result["normalized_score"] = score

@@ -92,7 +92,7 @@ def test_rollout_ranks_at_one_discount_which_a_swept_one_must_be_told(tmp_path):
         for setting in played["ranking"]["settings"]:
             values = []
             for policy in map(jo.restore(tmp_path / "run").policy, setting["trials"]):
-                observation, steps, over = env.reset(seed=0)[0], 0, False
+                observation, steps, over = env.reset(seed=1_000_000)[0], 0, False
                 while not over and steps < 50:
                     observation, _, over, *_ = env.step(int(policy.act(observation, jax.random.key(0))))
                     steps += 1

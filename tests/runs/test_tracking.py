@@ -38,7 +38,7 @@ def test_the_estimate_is_of_the_first_states_and_in_the_users_units():
     run = jo.train(TINY["fqi"], random_log().with_rewards(50 * random_log().rewards), steps=4, log_every=4)
     with gym.make("CartPole-v1") as env:
         firsts = np.array([env.reset(seed=seed)[0] for seed in range(131)])  # More than one wave.
-    played = jo.rollout(run, "CartPole-v1", episodes=131, horizon=500).trials[0]
+    played = jo.rollout(run, "CartPole-v1", episodes=131, horizon=500, seed=0).trials[0]
     assert played.critic_estimate == pytest.approx(float(run.policy().q_values(firsts).max(axis=1).mean()), rel=1e-4)
 
 

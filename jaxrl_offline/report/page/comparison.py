@@ -58,13 +58,14 @@ def comparison_section(played: Sequence[tuple[Run, Rollout]]) -> Iterator[Elemen
 def _methods(played: Sequence[tuple[Run, Rollout]]) -> list[Method]:
     methods: dict[Any, Method] = {}
     for run, result in played:
+        minimize = run.record.data.options.minimize
         log = "logged while training" if run.record.online else f"log {run.record.data.fingerprint[:8]}"
-        task = Task(result.env, result.horizon, log)
+        task = Task(result.env, result.horizon, log + ", lower is better" * minimize)
         normalized = any(trial.normalized_score is not None for trial in result.trials)
         for trial in result.trials:
             settings = trial.settings | {"steps": run.step} | (run.record.online or {})
             method = Method(settings, "D4RL score" if normalized else "return")
-            method = methods.setdefault((str(settings), None if normalized else task), method)
+            method = methods.setdefault((str(settings), minimize, None if normalized else task), method)
             method.scores[task][trial.seed] = trial.normalized_score if normalized else trial.mean_return
     return list(methods.values())
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from jaxrl_offline.ope.ranking import as_far_as_supported
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, Overlap
 from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import conclusion, overlap_lines, reasons
@@ -27,8 +28,8 @@ def evaluation_section(result: Evaluation) -> Iterator[Element]:
     yield from _chart(shown, result.logged_value)
     if len(result.trials) > 1:
         yield from notes("Each interval holds for its own trial. The best of several is flattered by the choice.")
-    if result.ranking:
-        yield from ranking_table(result.ranking)
+    if result.ranking:  # A stored ranking may claim more than its estimates support.
+        yield from ranking_table(as_far_as_supported(result.ranking, result.trials))
 
     yield element("h3", "Conclusions and overlap")
     rows = [[trial.trial, trial.status, conclusion(trial, result), _overlap(trial.overlap)] for trial in result.trials]

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from jaxrl_offline.report.page.charts import COLOURS, Point, curves, legend
@@ -18,8 +17,6 @@ from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import settings_of
 
 MAX_POINTS = 150
-FIRST_EPISODE = 1_000_000
-"""Its seed. Those that training tracks start at 0."""
 _VALUE_PAIR = ("critic_estimate", "mean_discounted_return")
 
 
@@ -35,12 +32,14 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
         yield element(
             "h3", f"Return in {played.env}, over {played.episodes} episodes of up to {played.horizon:,} steps"
         )
-        command = f"rollout --episodes {played.episodes} --gamma 1 --seed {FIRST_EPISODE} --step {run.step}"
-        yield from notes(f"Undiscounted, as given by {command}.")
+        command = f"rollout --episodes {played.episodes} --gamma 1 --step {run.step}"
+        yield from notes(
+            f"Undiscounted, as given by {command}." + " Lower is better." * run.record.data.options.minimize
+        )
         if played.mean_return:
             yield element("p", seed_mean_line("Mean", played.mean_return))
         if ranking := played.ranking:
-            yield from ranking_table(replace(ranking, by="return"))
+            yield from ranking_table(ranking)
     yield from _curves(run, ranking)
 
     swept = list(run.record.settings.sweep or ())

@@ -15,7 +15,7 @@ from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
 from jaxrl_offline.report.page.comparison import comparison_section
 from jaxrl_offline.report.page.elements import element, notes
 from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section
-from jaxrl_offline.report.page.run_section import FIRST_EPISODE, config_section, run_section
+from jaxrl_offline.report.page.run_section import config_section, run_section
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.rollouts import Rollout, rollout
 from jaxrl_offline.runs.run import Run, restore
@@ -77,7 +77,7 @@ def _play(run: Run, episodes: int) -> Rollout | str:
     if not (run.record.settings.env and episodes):
         return "none were simulated. For estimates from a log, add the folder that evaluate --out writes."
     try:
-        return rollout(run, episodes=episodes, gamma=1, seed=FIRST_EPISODE)
+        return rollout(run, episodes=episodes, gamma=1)
     except InputError as error:  # A report is often made where the simulator is not installed.
         return str(error)
 
