@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad data, settings or usage. The message names the place, the cause and the way out."""
 
 
+class OutOfMemory(InputError):
+    """A job needs more memory than there is."""
+
+
 def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence offering the nearest known name, or all of them when none is near."""
     names = sorted(known)

@@ -6,9 +6,16 @@ from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from jaxrl_offline.errors import InputError
+
+
+def _parse_step(text: str) -> int | str:
+    if not text.isdecimal() and text != "last-good":
+        raise BadParameter(f'"{text}" is neither a step\'s number nor last-good.')
+    return int(text) if text.isdecimal() else text
+
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder written by train.", show_default=False)]
 # Not a Path, which Typer would look up: on NFS, a host that looks for a folder too early misses it for a minute.
@@ -16,7 +23,14 @@ Out = Annotated[str, Option(metavar="RUN", help="The run's folder. Repeat the co
 Config = Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file. Flags override it.")]
 Seeds = Annotated[int | None, Option(help="How many seeds to train. Default: 1.")]
 FirstSeed = Annotated[int | None, Option(help="Seeds count up from this one. Default: 0.")]
-Step = Annotated[int | None, Option(help="Use the checkpoint at this step, not the latest.")]
+Step = Annotated[
+    Any,  # Typer takes no union of types.
+    Option(
+        parser=_parse_step,
+        metavar="N|last-good",
+        help="Use the checkpoint at this step, not the latest; or failed trials' last finite weights.",
+    ),
+]
 Trial = Annotated[int | None, Option(help="Which trial, from 0. Needed if the run has several.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 Gamma = Annotated[float | None, Option(help="The discount. Default: the run's, or else 0.99.")]

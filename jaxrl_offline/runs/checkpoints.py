@@ -1,57 +1,79 @@
 """Orbax checkpoints, one folder per step. Arrays are stored by name and are tied to no device layout."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore as ts
 
-from jaxrl_offline.errors import InputError
-from jaxrl_offline.runs.hosts import is_first_host
+from jaxrl_offline.data.limits import size_text, usable_memory
+from jaxrl_offline.errors import InputError, OutOfMemory
+from jaxrl_offline.runs.hosts import from_every_host, is_first_host
+from jaxrl_offline.runs.sealing import Seal, checksum
 
 Tree = TypeVar("Tree")
 
+_SEAL = "seal"
+"""The seal is one of the arrays. Their index has checksums of its own, so damage cannot quietly drop it from there."""
+_DESCRIPTION = "/.zarray"
+
+
+class _Damage(Exception):
+    """A checkpoint's files do not hold what was written. The message says how that shows."""
+
 
 class Checkpoints:
+    """The checkpoints of one run. Only those that this version wrote have a seal."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._writer: ocp.AsyncCheckpointer | None = None
 
     def steps(self) -> list[int]:
-        """Complete checkpoints, oldest first. Orbax gives a folder its final name only once it is whole."""
+        """Return the complete checkpoints, oldest first. Orbax gives a folder its final name only once it is whole."""
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
 
-    def load(self, step: int, template: Tree) -> Tree:
-        """Read NumPy arrays into the structure of `template`, whose leaves need only a shape and a type."""
-        wanted = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in _by_name(template).items()}
-        as_numpy = {name: ocp.RestoreArgs(np.ndarray, array.dtype) for name, array in wanted.items()}
-        folder = self.path / str(step)
-        try:
-            with _checkpointer([jax.process_index()]) as reader:
-                stored = reader.restore(folder.resolve(), args=ocp.args.PyTreeRestore(wanted, as_numpy))
-        except Exception as error:  # Orbax wraps read failures in a bare Exception.
-            raise InputError(
-                f"{folder}: the checkpoint cannot be read; it may be cut off or damaged ({str(error)[:100]}...). "
-                "Copy it again, or move it away to fall back on an earlier one."
-            ) from None
-        # Several hosts fill their shards evenly, with rows after the last trial. `failed_at` counts the real ones.
-        stored |= {name: stored[name][: len(array)] for name, array in wanted.items() if name != "failed_at"}
-        if any(stored[name].shape != array.shape for name, array in wanted.items()):
-            raise InputError(f"{folder}: the checkpoint's shapes do not match the run's config. Was one replaced?")
-        return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
+    def seal(self, step: int, resuming: bool = False) -> Seal | None:
+        """Read a checkpoint's seal without its other arrays. `resuming` is as in `load`."""
+        with self._refusing_damage(step, resuming):
+            return _seal_in(self._opened(step), step)
 
-    def save(self, step: int, arrays: Any, keep: int) -> None:
+    def load(self, step: int, template: Tree, resuming: bool = False) -> Tree:
+        """Read NumPy arrays into the structure of `template`, whose leaves need only a shape and a type.
+
+        A damaged checkpoint is refused, with the way to open the newest sound one or, if `resuming`, to go on from it.
+        """
+        with self._refusing_damage(step, resuming):
+            stored = self._checked_arrays(step)
+        wanted, leaves = _by_name(template), []
+        for name, leaf in wanted.items():
+            # Several hosts fill their shards evenly, with rows after the last trial. `failed_at` counts the real ones.
+            array = stored.get(name, np.empty(0))[: None if name == "failed_at" else leaf.shape[0]]
+            if array.shape != leaf.shape or stored.keys() != wanted.keys():
+                raise InputError(
+                    f"{self.path / str(step)}: the checkpoint's shapes do not match the run's config. Was one replaced?"
+                )
+            leaves.append(array.astype(leaf.dtype, copy=False))
+        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+    def save(self, step: int, tree: Any, keep: int, record: str, metrics: int) -> None:
         """Start writing in the background. Old checkpoints go only once newer ones are complete.
 
-        The first host writes the NumPy arrays, and each host its own shards of the JAX arrays.
+        The first host writes the NumPy arrays, and each host its own shards of the JAX arrays. `record` and `metrics`
+        go into the seal.
         """
+        arrays = _by_name(tree)
+        own = {name: array for name, array in arrays.items() if is_first_host() or isinstance(array, jax.Array)}
+        arrays[_SEAL] = Seal(step, sum(from_every_host(checksum(own))), metrics, record).as_array()
         self._writer = self._writer or _checkpointer(range(jax.process_count()))
         self._writer.wait_until_finished()
         self._prune(keep)
-        self._writer.save((self.path / str(step)).resolve(), args=ocp.args.PyTreeSave(_by_name(arrays)))
+        self._writer.save((self.path / str(step)).resolve(), args=ocp.args.PyTreeSave(arrays))
 
     def finish(self, keep: int) -> None:
         """Wait for the write in progress."""
@@ -69,6 +91,85 @@ class Checkpoints:
         for leftover in [*self.path.glob("*.discarded"), *self.path.glob(f"*{ocp.utils.TMP_DIR_SUFFIX}*")]:
             shutil.rmtree(leftover)
 
+    def _opened(self, step: int) -> dict[str, ts.TensorStore]:
+        """Open a checkpoint's arrays with TensorStore, in which orbax keeps them.
+
+        Orbax's own reader gives up at the first error while its other reads are under way, and each of those then
+        prints a traceback or aborts the process.
+        """
+        files = {"driver": "file", "path": f"{(self.path / str(step)).resolve()}/"}
+        store = _result(ts.KvStore.open({"driver": "ocdbt", "base": files}))
+        keys = [key.decode() for key in _result(store.list())]
+        if not (names := [key.removesuffix(_DESCRIPTION) for key in keys if key.endswith(_DESCRIPTION)]):
+            raise _Damage("it has no index of arrays")
+        spec = {"driver": "zarr", "fill_missing_data_reads": False}
+        arrays = {name: _result(ts.open(spec, kvstore=store / f"{name}/", read=True)) for name in names}
+        if (size := sum(each.size * each.dtype.numpy_dtype.itemsize for each in arrays.values())) > usable_memory():
+            raise OutOfMemory(
+                f"{self.path / str(step)}: the checkpoint's arrays take {size_text(size)}, and this process may use "
+                f"{size_text(usable_memory())}. Open it on a machine with more memory."
+            )
+        return arrays
+
+    def _checked_arrays(self, step: int) -> dict[str, np.ndarray]:
+        opened = self._opened(step)
+        seal = _seal_in(opened, step)
+        arrays = {name: _result(array.read()) for name, array in opened.items() if name != _SEAL}
+        if seal and checksum(arrays) != seal.arrays:
+            raise _Damage("its arrays do not match their checksum")
+        return arrays
+
+    def _is_sound(self, step: int) -> bool:
+        try:
+            self._checked_arrays(step)
+        except _Damage:
+            return False
+        return True
+
+    @contextmanager
+    def _refusing_damage(self, step: int, resuming: bool) -> Iterator[None]:
+        try:
+            yield
+        except _Damage as damage:
+            steps = self.steps()
+            sound = next((each for each in reversed(steps) if each != step and self._is_sound(each)), 0)
+            damaged = ", ".join(str(self.path / str(each)) for each in steps if each > sound)
+            if not sound:
+                way_out = f"No checkpoint is sound. Copy it again, or remove {damaged} and train again."
+            elif resuming:
+                way_out = (
+                    f"The newest sound checkpoint is at step {sound}. To resume from it, remove {damaged} and repeat "
+                    "the command."
+                )
+            else:
+                way_out = f"The newest sound checkpoint is at step {sound}: pass --step {sound}, or copy the run again."
+            raise InputError(
+                f"{self.path / str(step)}: the checkpoint is cut off or damaged ({damage}). {way_out}"
+            ) from None
+
+
+def _seal_in(arrays: dict[str, ts.TensorStore], step: int) -> Seal | None:
+    if _SEAL not in arrays:
+        return None
+    if not (seal := Seal.from_array(_result(arrays[_SEAL].read()))):
+        raise _Damage("its checksum has changed")
+    if seal.step != step:
+        raise _Damage(f"it was written at step {seal.step}")
+    return seal
+
+
+def _result(reading: ts.Future) -> Any:
+    try:
+        return reading.result()
+    except ValueError as error:  # TensorStore's one type for whatever is wrong with a file.
+        if "PERMISSION_DENIED" in str(error):
+            raise InputError(f"A checkpoint may not be read. Ask its owner for permission. ({_cause(error)})") from None
+        raise _Damage("a file cannot be read") from None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition(" [source locations")[0]
+
 
 def _checkpointer(hosts: Sequence[int]) -> ocp.AsyncCheckpointer:
     # Told which hosts take part, orbax waits for them at the coordinator, and not in a program on their devices.
@@ -78,7 +179,9 @@ def _checkpointer(hosts: Sequence[int]) -> ocp.AsyncCheckpointer:
     registry = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, ocp.type_handlers.NumpyHandler()), (jax.Array, shards)
     )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options, type_handler_registry=registry)
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=True, use_zarr3=False, multiprocessing_options=options, type_handler_registry=registry
+    )
     return ocp.AsyncCheckpointer(handler, multiprocessing_options=options)
 
 

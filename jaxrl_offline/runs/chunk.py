@@ -31,7 +31,8 @@ class Progress(PyTreeNode):
 
     state: Any
     failed_at: HostOrDevice
-    """The step by which the trial had turned non-finite, or 0 while it is healthy."""
+    """The step by which the trial had turned non-finite, or 0 while it is healthy. Its state then stays as it was
+    before that chunk."""
 
 
 @partial(jax.jit, static_argnames="placement")
@@ -109,10 +110,14 @@ def _train_trial(
 
     # An accelerator masks the rest of a short chunk, because a varying trip count makes it consult the host.
     trips = length if placement.accelerator else stop - start
+    healthy = progress.failed_at == 0
+    if not (placement.accelerator or placement.vectorized):  # Under vmap, all trials take the same trips.
+        trips = jnp.where(healthy, trips, 0)
     blank = {name: jnp.zeros(length) for name in step.eval_shape(keys[0], progress.state)[1]}
     state, history = jax.lax.fori_loop(0, trips, take_step, (progress.state, blank))
 
     metrics = {name: values.mean(where=steps < stop) for name, values in history.items()}
     metrics |= trial.learner.measure(state, buffer, trial.inputs)
     finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((state, metrics))]).all()
-    return Progress(state, jnp.where((progress.failed_at == 0) & ~finite, stop, progress.failed_at)), metrics
+    state = optax.tree.where(healthy & finite, state, progress.state)
+    return Progress(state, jnp.where(healthy & ~finite, stop, progress.failed_at)), metrics

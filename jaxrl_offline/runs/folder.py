@@ -6,12 +6,13 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from jaxrl_offline.data.saving import output_path
 from jaxrl_offline.errors import InputError
@@ -24,16 +25,21 @@ from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
 logger = logging.getLogger(__name__)
 
 RECORD = "run.json"
+MAX_RECORD_BYTES = 50 * 10**6
+MAX_RECORD_VALUES = 500_000
 NFS_CACHE_SECONDS = 65
 """By default, NFS trusts what it knows of a folder for up to 60 seconds (`acdirmax` in nfs(5))."""
 
 
 class RunFolder:
+    """The files of one run: its record, metrics and checkpoints."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
         self._lock = FolderLock(self.path)
+        self._held_for = ""
 
     @classmethod
     def for_output(cls, out: str | os.PathLike[str] | None) -> Self | None:
@@ -64,6 +70,7 @@ class RunFolder:
     def writing(self, record: RunRecord) -> Iterator[None]:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
         record.check_same_on_all_hosts()
+        self._held_for = strict_json(asdict(record))
         with ExitStack() as held:
             on_first_host(lambda: held.enter_context(self._claimed(record)))
             if jax.process_count() > 1:
@@ -71,11 +78,46 @@ class RunFolder:
             yield
 
     def latest_step(self) -> int:
-        """Of the newest checkpoint, or 0."""
+        """Return the step of the newest checkpoint, or 0."""
         return max(self.checkpoints.steps(), default=0)
 
-    def rewind_metrics(self, step: int) -> list[Row]:
-        return self.metrics.rewind(step) if is_first_host() else self.metrics.read(step)
+    def record_and_metrics(self, step: int, resuming: bool = False) -> tuple[RunRecord, list[Row]]:
+        """Return the record and the metrics that go with a checkpoint, after checking both against its seal.
+
+        A policy is its arrays and also its settings, labels and columns, so those must be as they were in training.
+        """
+        record, seal = self.read_record(), self.checkpoints.seal(step, resuming)
+        rows = self.metrics.read(step)
+        if not seal:
+            return record, rows
+        sealed = self._parsed(seal.record)
+        if conflict := sealed.conflict_in_config(record):
+            raise InputError(
+                f"{self.path / RECORD} has changed, or belongs to another run: the checkpoint at step {step} holds a "
+                f"run with {conflict}. Copy {RECORD} again."
+            )
+        if seal.metrics != self.metrics.checksum:
+            changed = f"{self.metrics.path} has changed since the checkpoint at step {step} was written"
+            if record.target is not None:
+                raise InputError(f"{changed}, and FQE's estimate rests on it. Copy it again, or choose another --out.")
+            logger.warning("%s. The policies are sound, but the metrics and the status `diverged` may not be.", changed)
+        if record.online is not None:  # The episodes of a growing log are known only after its last checkpoint.
+            data = replace(sealed.data, fingerprint=record.data.fingerprint, sketch=record.data.sketch)
+            return replace(record, data=data), rows
+        return replace(record, data=sealed.data), rows
+
+    def resume(self, template: Any) -> tuple[int, Any, list[Row]]:
+        """Return the latest checkpoint's step, arrays and metrics, and drop any later metrics. A new run has none."""
+        step = self.latest_step()
+        rows = self.record_and_metrics(step, resuming=True)[1] if step and self._held_for else self.metrics.read(step)
+        stored = self.checkpoints.load(step, template, resuming=True) if step else None
+        if is_first_host():
+            self.metrics.drop_unread()
+        return step, stored, rows
+
+    def save_checkpoint(self, step: int, arrays: Any, keep: int) -> None:
+        """Start writing a checkpoint that is sealed with the record and the metrics so far. The folder must be held."""
+        self.checkpoints.save(step, arrays, keep, self._held_for, self.metrics.checksum)
 
     def append_metrics(self, rows: list[Row]) -> None:
         if is_first_host():
@@ -149,21 +191,35 @@ class RunFolder:
             cause = f"it has no {RECORD}" if self.path.exists() else "no such folder"
             raise InputError(f"{self.path} is not a run: {cause}. Give the folder that was --out when training.")
         try:
-            return (self.path / RECORD).read_text(encoding="utf-8")
-        except (OSError, ValueError):
+            with (self.path / RECORD).open("rb") as file:
+                content = file.read(MAX_RECORD_BYTES + 1)
+            return content.decode()
+        except OSError as error:
+            raise InputError(f"{self.path / RECORD} cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
             raise self._damaged() from None
 
     def _parsed(self, text: str) -> RunRecord:
+        # Counted before parsing, as a value takes a hundred times as much memory as its text.
+        if len(text) > MAX_RECORD_BYTES or sum(map(text.count, ",[{")) > MAX_RECORD_VALUES:
+            raise InputError(
+                f"{self.path / RECORD} is not a record of a run, which has at most {MAX_RECORD_BYTES // 10**6} MB and "
+                f"{MAX_RECORD_VALUES:,} values. Copy it again."
+            )
         try:
-            content = TypeAdapter(dict[str, Any]).validate_json(text)
-            if content["format_version"] <= FORMAT_VERSION:
-                return TypeAdapter(RunRecord).validate_python(content)
-        except (ValueError, KeyError, TypeError):
+            content = TypeAdapter(dict[str, Any]).validate_python(from_json(text))
+            version = TypeAdapter(int).validate_python(content.get("format_version"))
+            record = TypeAdapter(RunRecord).validate_python(content) if version <= FORMAT_VERSION else None
+        except ValueError:
             raise self._damaged() from None
-        raise InputError(
-            f"{self.path} has format version {content['format_version']}, and this jaxrl-offline reads up to "
-            f"{FORMAT_VERSION}. Upgrade jaxrl-offline."
-        )
+        if record is None:
+            raise InputError(
+                f"{self.path} has format version {version}, and this jaxrl-offline reads up to {FORMAT_VERSION}. "
+                "Upgrade jaxrl-offline."
+            )
+        if not record.is_complete():
+            raise self._damaged()
+        return record
 
     def _damaged(self) -> InputError:
         return InputError(f"{self.path / RECORD} is cut off, damaged or not a record of a run. Copy it again.")

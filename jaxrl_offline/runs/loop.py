@@ -69,9 +69,7 @@ def fit(
     assert settings.steps and settings.log_every and settings.keep_checkpoints
     sweep, keep = Sweep.of(learner, settings), settings.keep_checkpoints
     trials = HostTrials(sweep, data, inputs, finish=finish and learner.has_finish())
-    step = folder.latest_step() if folder else 0
-    stored = folder.checkpoints.load(step, trials.template) if folder and step else None
-    history = folder.rewind_metrics(step) if folder else []
+    step, stored, history = folder.resume(trials.template) if folder else (0, None, [])
     if stored and step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
         return Fit(step, stored, history)
@@ -84,7 +82,7 @@ def fit(
 
     def save() -> None:
         if folder:
-            folder.checkpoints.save(step, trials.for_checkpoint(failed_at), keep)
+            folder.save_checkpoint(step, trials.for_checkpoint(failed_at), keep)
 
     seeds, watch = [seed for _, seed in sweep.trials], DivergenceWatch(learner.name, trials.possible_values)
     alone = jax.process_count() == 1  # Other hosts would not join in saving after an error here.

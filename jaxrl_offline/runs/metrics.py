@@ -3,17 +3,27 @@
 import json
 import math
 import os
+import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from jaxrl_offline.errors import InputError
 
 Row = dict[str, Any]
 
+MAX_ROW_BYTES = 10**6
+
 
 def measures_in(row: Row) -> Row:
-    """Without what only says whose row it is."""
-    return {name: value for name, value in row.items() if name not in ("step", "trial", "seed", "status")}
+    """Return a row's numbers, without what only says whose row it is. The file's `null` is NaN again."""
+    return {
+        name: math.nan if value is None else value
+        for name, value in row.items()
+        if name not in ("step", "trial", "seed", "status")
+    }
 
 
 def strict_json(value: Any, indent: int | None = None) -> str:
@@ -30,36 +40,57 @@ def strict_json(value: Any, indent: int | None = None) -> str:
 
 
 class MetricsFile:
+    """A run's metrics file. `checksum` is the CRC-32 of the rows that were last read, and of those appended since."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.checksum = self._size = 0
 
     def read(self, up_to_step: int) -> list[Row]:
-        return self._scan(up_to_step)[0]
-
-    def rewind(self, step: int) -> list[Row]:
-        """Drop the rows after `step`, which a resumed run will write again, and return the rest."""
-        rows, size = self._scan(step)
-        if self.path.exists() and self.path.stat().st_size > size:
-            os.truncate(self.path, size)
-        return rows
-
-    def append(self, rows: list[Row]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.writelines(strict_json(row) + "\n" for row in rows)
-
-    def _scan(self, up_to_step: int) -> tuple[list[Row], int]:
         rows: list[Row] = []
-        size = 0
-        lines = self.path.read_bytes().splitlines(keepends=True) if self.path.exists() else []
-        for number, line in enumerate(lines, start=1):
-            if not line.endswith(b"\n"):  # A write cut short by a kill.
-                break
-            try:
-                row = json.loads(line)
+        self.checksum = self._size = 0
+        if not self.path.is_file():
+            return rows
+        with self.path.open("rb") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_ROW_BYTES), b""), start=1):
+                if not line.endswith(b"\n") and len(line) < MAX_ROW_BYTES:  # A write cut short by a kill.
+                    break
+                if not (row := _parsed_row(line)):
+                    raise InputError(f"{self.path}, line {number} is not a row of metrics. Remove that line.")
                 if row["step"] > up_to_step:
                     break
-            except (ValueError, KeyError, TypeError):
-                raise InputError(f"{self.path}, line {number} is not a row of metrics. Remove that line.") from None
-            rows.append(row)
-            size += len(line)
-        return rows, size
+                if rows and (row["step"], row["trial"]) <= (rows[-1]["step"], rows[-1]["trial"]):
+                    raise InputError(
+                        f"{self.path}, lines {number - 1} and {number} are not in order of step and trial. Copy the "
+                        "file again, or remove the line that is out of place."
+                    )
+                rows.append(row)
+                self._count(line)
+        return rows
+
+    def drop_unread(self) -> None:
+        """Cut off what follows the rows that were read, which a resumed run will write again."""
+        if self.path.exists() and self.path.stat().st_size > self._size:
+            os.truncate(self.path, self._size)
+
+    def append(self, rows: list[Row]) -> None:
+        lines = [f"{strict_json(row)}\n".encode() for row in rows]
+        with self.path.open("ab") as file:
+            file.writelines(lines)
+        for line in lines:
+            self._count(line)
+
+    def _count(self, line: bytes) -> None:
+        # Without the line's ending, which a copy to another system may change.
+        self.checksum, self._size = zlib.crc32(line.rstrip(), self.checksum), self._size + len(line)
+
+
+def _parsed_row(line: bytes) -> Row | None:
+    try:
+        row = from_json(line)  # Unlike `json`, it refuses deep nesting before the stack runs out.
+    except ValueError:
+        return None
+    if not (isinstance(row, dict) and isinstance(row.get("step"), int) and isinstance(row.get("trial"), int)):
+        return None
+    numbers = all(isinstance(value, int | float | None) for name, value in row.items() if name != "status")
+    return row if numbers and isinstance(row.get("status", ""), str) else None

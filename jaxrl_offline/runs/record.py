@@ -1,7 +1,7 @@
 """`run.json`: what a run folder says about itself."""
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -18,7 +18,8 @@ from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import Learner, learner_config
+from jaxrl_offline.learners import LEARNERS, Learner, learner_config
+from jaxrl_offline.learners.fqe import FQE
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on
 from jaxrl_offline.runs.policy_fingerprint import same_policies
@@ -26,6 +27,8 @@ from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
 
 FORMAT_VERSION = 4
+AGENTS = "agent's "
+"""In `RunRecord.online`, the prefix of the settings of the agent that a learner followed."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -110,19 +113,34 @@ class RunRecord:
         versions |= {name: version(name) for name in _LIBRARIES}
         return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target, online)
 
+    def is_complete(self) -> bool:
+        """Return whether the parts that are plain dictionaries, which no type checks on reading, have their keys."""
+        try:
+            space_from_description(self.data.action_space)
+        except (KeyError, TypeError, ValueError):
+            return False
+        has_target = self.target is None or {"signal", "trials", "policy"} <= self.target.keys()
+        return has_target and isinstance(self.learner.get("name"), str)
+
     def conflict_with(self, wanted: "RunRecord") -> str | None:
         """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
+        if conflict := self.conflict_in_config(wanted):
+            return conflict
+        if self.target and wanted.target and not same_policies(self.target, wanted.target):
+            return "other choices by the evaluated policy, beyond what rounding explains"
+        return None
+
+    def conflict_in_config(self, wanted: "RunRecord") -> str | None:
+        """Return the first difference in data or settings that makes `wanted` another run."""
         ours, theirs = self.identity(), wanted.identity()
         same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
         if (self.online is None) != (wanted.online is None):
             return "logs that grew during training" if self.online else "a fixed log"
         if same_job and not self.online and not self.data.same_log_as(wanted.data):
             return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
-        for key in [*ours, *(wanted.online or {})]:
+        for key in ours | theirs:
             if theirs.get(key) != ours.get(key):
                 return f"another config: {key} is {ours.get(key)} there, and {theirs.get(key)} here"
-        if self.target and wanted.target and not same_policies(self.target, wanted.target):
-            return "other choices by the evaluated policy, beyond what rounding explains"
         return None
 
     def check_same_on_all_hosts(self) -> None:
@@ -134,13 +152,25 @@ class RunRecord:
             raise InputError("The hosts differ in their settings or data. Give them all one command and one log.")
 
     def identity(self) -> dict[str, Any]:
-        settings = settings_of(self.settings)
+        """Return, by name, the settings that a run must keep when it resumes."""
+        settings, online = settings_of(self.settings), self.online or {}
+        agent = {key.removeprefix(AGENTS): value for key, value in online.items() if key.startswith(AGENTS)}
         return (
             {"learner.name": self.learner["name"], "sweep": settings["sweep"]}  # First, as they explain the rest.
-            | {f"learner.{name}": value for name, value in self.learner.items()}
-            | {"learner.bfloat16": self.learner.get("bfloat16", False)}  # Formats 1 and 2 lack it.
+            | {f"learner.{name}": value for name, value in _completed(self.learner).items()}
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
-            | {"the action space": self.data.action_space}
+            | {"the action space": self.data.action_space, "minimize": self.data.options.minimize}
             | {f"the evaluated {name}": self.target[name] for name in ("signal", "trials") if self.target}
-            | (self.online or {})
+            | online
+            | {AGENTS + name: value for name, value in _completed(agent).items()}
         )
+
+
+def _completed(learner: dict[str, Any]) -> dict[str, Any]:
+    """Add the settings that a learner has gained since this config was stored.
+
+    A new setting's default is what the learner did before, which is also how `restore` opens such a run.
+    """
+    cls = (LEARNERS | {FQE.name: FQE}).get(learner.get("name", ""))
+    defaults = {each.name: each.default for each in (fields(cls) if cls else ()) if each.default is not MISSING}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()} | learner

@@ -2,12 +2,13 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import jax
+import numpy as np
 
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
@@ -23,6 +24,8 @@ from jaxrl_offline.runs.sweep import Sweep
 from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
 
 logger = logging.getLogger(__name__)
+
+LAST_GOOD_ADVICE = "For the last finite weights, pass --step last-good (run.last_good() in Python)."
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Run:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics[-len(self._recipes) :]}
+        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics}
         trials = []
         for trial, (learner, seed) in enumerate(self._recipes):
             failed_at = int(self.progress.failed_at[trial])
@@ -68,11 +71,35 @@ class Run:
     def state(self, trial: int | None = None) -> Any:
         trial = self._checked(trial)
         if failed_at := self.progress.failed_at[trial]:
+            way_out = LAST_GOOD_ADVICE if trial in self.last_good_steps else "Choose another trial or an earlier step."
             raise InputError(
                 f"Trial {trial} (seed {self.trials[trial].seed}) turned non-finite by step {failed_at}, "
-                "so it has no policy. Choose another trial or an earlier step."
+                f"so it has no policy. {way_out}"
             )
         return self._sweep.state_of(self.progress, trial)
+
+    @cached_property
+    def last_good_steps(self) -> dict[int, int]:
+        """For each failed trial whose last finite weights were kept, the step of its last finite metrics.
+
+        A trial that failed in its first chunk has only untrained weights, and before run format 4 none were kept.
+        """
+        steps = {row["trial"]: row["step"] for row in self.metrics if row.get("status") != "failed"}
+        return {
+            trial: steps[trial]
+            for trial in np.flatnonzero(self.progress.failed_at).tolist()
+            if trial in steps
+            and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self._sweep.state_of(self.progress, trial)))
+        }
+
+    def last_good(self) -> Self:
+        """Return the run with each failed trial as it was before the chunk in which it turned non-finite."""
+        failed_at = np.array(self.progress.failed_at)
+        for trial, step in self.last_good_steps.items():
+            logger.warning("Trial %d has its weights of step %s, after which it turned non-finite.", trial, f"{step:,}")
+            failed_at[trial] = 0
+        metrics = [row for row in self.metrics if row.get("status") != "failed" or failed_at[row["trial"]]]
+        return replace(self, progress=self.progress.replace(failed_at=failed_at), metrics=metrics)
 
     def policy(self, trial: int | None = None) -> Policy:
         """Return one trial's policy, which carries the run's `provenance`."""
@@ -111,7 +138,8 @@ def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, P
     if not isinstance(subject, Run):
         raise InputError(f"Expected a Run or a Policy, not {type(subject).__name__}. Open a folder with restore().")
     if not (policies := subject.healthy_policies()):
-        raise InputError(f"{subject.path or 'The run'}: every trial turned non-finite, so there is no policy.")
+        way_out = f" {LAST_GOOD_ADVICE}" if subject.last_good_steps else ""
+        raise InputError(f"{subject.path or 'The run'}: every trial turned non-finite, so there is no policy.{way_out}")
     return subject.trials, policies
 
 
@@ -133,8 +161,13 @@ def scaling_of(subject: object) -> Scaling | None:
     return jax.device_get(scaling) if isinstance(scaling, Scaling) else None
 
 
-def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
-    """Open a run's latest checkpoint, or the one at `step`. Needs neither the dataset nor the original devices."""
+def restore(path: str | os.PathLike[str], step: int | Literal["last-good"] | None = None) -> Run:
+    """Open a run's latest checkpoint, or the one at `step`. Needs neither the dataset nor the original devices.
+
+    The step "last-good" gives `Run.last_good` of the latest checkpoint.
+    """
+    if step == "last-good":
+        return restore(path).last_good()
     folder = RunFolder(path)
     record = folder.read_record()
     if record.target is not None:
@@ -145,9 +178,10 @@ def restore(path: str | os.PathLike[str], step: int | None = None) -> Run:
     if step is not None and step not in steps:
         raise InputError(f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}.")
     step = step or steps[-1]
+    record, metrics = folder.record_and_metrics(step)
 
     learner = learner_from_config(record.learner)
     sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
     template = sweep.template([state_shapes(group[0], buffer) for group in sweep.groups])
     progress, verdict = folder.checkpoints.load(step, template), stored_verdict(folder, record, step)
-    return Run(learner, record, step, progress, folder.metrics.read(step), folder.path, verdict)
+    return Run(learner, record, step, progress, metrics, folder.path, verdict)

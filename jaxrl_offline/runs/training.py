@@ -24,7 +24,7 @@ from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.rollouts import tracked_metrics
-from jaxrl_offline.runs.run import Run
+from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
 from jaxrl_offline.runs.sweep import Sweep, checked_grid
 from jaxrl_offline.settings import parse_settings, validated
 
@@ -108,7 +108,10 @@ def fit_run(
         listeners=listeners,
         show_progress=progress,
     )
-    return Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)
+    run = Run(learner, record, result.step, result.progress, result.metrics, folder.path if folder else None)
+    if kept := len(run.last_good_steps):
+        logger.info("%d failed trial(s) stayed as they were before. %s", kept, LAST_GOOD_ADVICE)
+    return run
 
 
 def _with_checked_sweep(learner: Learner, settings: RunSettings) -> tuple[Learner, RunSettings]:
