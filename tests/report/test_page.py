@@ -44,8 +44,8 @@ def clinic(seed):
     rng = np.random.default_rng(seed)
     states, actions = rng.integers(2, size=(2, 1500))
     rewards = (states == actions) + rng.normal(size=1500)
-    table = pa.table({"obs": states, "action": np.array(LABELS)[actions], "reward": rewards})
-    return jo.load_dataset(table, one_step=True)
+    table = pa.table({LABELS[0]: states, LABELS[1]: 1 - states, "action": actions, "reward": rewards})
+    return jo.load_dataset(table, one_step=True, actions="discrete", columns={"obs": LABELS})
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """What `evaluate` and `improve` left in a folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from jaxrl_offline.ope.ranking import as_far_as_supported
@@ -9,6 +10,7 @@ from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import conclusion, overlap_lines, reasons
 from jaxrl_offline.report.page.charts import Point, intervals
 from jaxrl_offline.report.page.elements import element, folded, notes, table
+from jaxrl_offline.report.page.redaction import redacted, redacted_trial
 from jaxrl_offline.report.page.run_section import ranking_table
 from jaxrl_offline.report.tables import cell, objective_text
 
@@ -41,17 +43,21 @@ def evaluation_section(result: Evaluation) -> Iterator[Element]:
         for name, each in trial.estimates.items()
     ]
     every = table(["trial", "estimator", "value", "low", "high"], estimates)
-    yield folded("Every estimate, and why any is missing", every, *notes(*reasons(result.trials)))
+    yield folded(
+        "Every estimate, and why any is missing", every, *notes(*reasons(list(map(redacted_trial, result.trials))))
+    )
 
 
 def improvement_section(result: StoredImprovement) -> Iterator[Element]:
-    yield element("p", element("strong", f"Verdict: {result.verdict}."), f" {result.reason}", class_="verdict")
+    yield element(
+        "p", element("strong", f"Verdict: {result.verdict}."), f" {redacted(result.reason)}", class_="verdict"
+    )
     yield element("p", f"{result.chosen}, on {result.episodes['test']:,} untouched episodes, {objective_text(result)}.")
     tested = {"logging policy": result.baseline, "candidate": result.candidate}
     yield from _chart(tested, result.baseline.value)
     rows = [[name, each.value, each.low, each.high] for name, each in (tested | {"gain": result.gain}).items()]
     yield table(["", "value", "low", "high"], rows)
-    yield from notes(*overlap_lines(result.overlap))
+    yield from notes(*_overlap_lines(result.overlap))
 
 
 def _best(trial: EvaluatedTrial) -> str | None:
@@ -59,7 +65,15 @@ def _best(trial: EvaluatedTrial) -> str | None:
 
 
 def _overlap(overlap: Overlap) -> str | None:
-    return " ".join(overlap_lines(overlap)).removeprefix("Overlap: ") or None
+    return " ".join(_overlap_lines(overlap)).removeprefix("Overlap: ") or None
+
+
+def _overlap_lines(overlap: Overlap) -> list[str]:
+    """Describe the overlap without its examples of unsupported actions, which are rows of the log."""
+    lines = overlap_lines(replace(overlap, unsupported=[]))
+    if (share := round(overlap.unsupported_share or 0, 3)) > 0:
+        lines.append(f"Unsupported actions: in about {share:.1%} of episodes.")
+    return lines
 
 
 def _chart(estimates: dict[str, Estimate], logged: float | None) -> list[Element]:

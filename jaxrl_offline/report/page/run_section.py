@@ -69,7 +69,8 @@ def config_section(record: RunRecord, fqe_ran: bool) -> Iterator[Element]:
     if data.schema:
         values["columns"] = ", ".join(column.name for column in data.schema.columns)
     space = data.action_space
-    actions = ", ".join(map(str, space["labels"])) if "labels" in space else "from {low} to {high}".format(**space)
+    # Only counts: a rare label is one row's cell, and so is each bound of a continuous action.
+    actions = f"{len(space['labels']):,} label(s)" if "labels" in space else f"{len(space['low']):,} continuous"
     yield element("p", f"Actions: {actions}")
     rows = [[name, str(value)] for name, value in values.items() if value is not None]
     yield folded("Config", table(["setting", "value"], rows))

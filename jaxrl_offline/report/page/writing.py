@@ -1,5 +1,6 @@
 """`write_report`: one HTML file that needs no network and runs no script."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.rollouts import Rollout, rollout
 from jaxrl_offline.runs.run import Run, restore
 from jaxrl_offline.settings import validated
+
+logger = logging.getLogger(__name__)
 
 _OPENING = "<!DOCTYPE html>\n<!-- A report by jaxrl-offline -->\n"
 _NO_SCRIPTS_OR_REQUESTS = "default-src 'none'; style-src 'unsafe-inline'"
@@ -79,7 +82,8 @@ def _play(run: Run, episodes: int) -> Rollout | str:
     try:
         return rollout(run, episodes=episodes, gamma=1)
     except InputError as error:  # A report is often made where the simulator is not installed.
-        return str(error)
+        logger.warning("%s was not simulated: %s", run.path, error)  # Not on the page, as it may quote logged actions.
+        return f"it could not be played in {run.record.settings.env}. The command rollout says why."
 
 
 def _verdict(folder: RunFolder) -> Iterator[Element]:
