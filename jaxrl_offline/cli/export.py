@@ -5,18 +5,21 @@ from typer import Option
 
 from jaxrl_offline.cli.options import Json, RunPath, Step, Trial, show
 
+Force = Annotated[bool, Option("--force", help="Deploy the policy even if the verdict of improve is not_better.")]
+
 
 def export(
     run: RunPath,
     out: Annotated[Path, Option(metavar="FILE", help="The artifact. Its schema goes to FILE.json.")],
     trial: Trial = None,
     step: Step = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write a policy as a file that runs with JAX alone."""
+    from jaxrl_offline.report.predictions import export_text
     from jaxrl_offline.runs import exporting
     from jaxrl_offline.runs.run import restore
 
-    schema = exporting.export(restore(run, step), out, trial=trial)
-    lifetime = f"It runs with jax {schema['jax']}, and with versions up to six months newer. Keep the run's folder."
-    show(schema, lambda _: f"Wrote {out}, and its schema to {out}.json.\n{lifetime}", as_json)
+    schema = exporting.export(restore(run, step), out, trial=trial, force=force)
+    show(schema, lambda _: export_text(schema, out), as_json)

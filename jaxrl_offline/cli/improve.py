@@ -13,6 +13,10 @@ def improve(
     out: Annotated[Path, Option(metavar="RUN", help="Keep the tested policy and the verdict here.")],
     gamma: Annotated[float | None, Option(help="The discount. Default: 0.99.")] = None,
     horizon: options.Horizon = None,
+    max_cost: Annotated[
+        str | None,
+        Option(metavar="X|logged|inf", help="The most that a mean episode may cost. Default, with costs: logged."),
+    ] = None,
     assume_unconfounded: options.AssumeUnconfounded = False,
     steps: Annotated[int | None, Option(help="Updates of each network. Default: by the horizon.")] = None,
     seed: Annotated[int, Option(help="Fixes the split. Trying several voids the test.")] = 0,
@@ -30,6 +34,7 @@ def improve(
         load_dataset(data, **reading),
         gamma=gamma,
         horizon=limit,
+        max_cost=max_cost,
         assume_unconfounded=assume_unconfounded,
         steps=steps,
         seed=seed,

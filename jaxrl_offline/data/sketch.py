@@ -95,7 +95,7 @@ def _chance_of_equal_starts(buffer: ReplayBuffer) -> float:
     starts, chance = buffer.observations[buffer.first_rows[:UNIQUE_SAMPLE]], 1.0
     for column in starts.T:
         counts = np.unique(column, return_counts=True)[1]
-        chance *= (counts @ (counts - 1) + 2) / (len(starts) * (len(starts) - 1) + 2)
+        chance *= float(counts @ (counts - 1) + 2) / (len(starts) * (len(starts) - 1) + 2)
     return chance
 
 

@@ -1,14 +1,16 @@
 """Read back the results that `evaluate` and `improve` keep in a folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope import evaluation, improvement
+from jaxrl_offline.ope import evaluation
 from jaxrl_offline.ope.results import NO_CONFOUNDING, Estimate, Evaluation, Overlap
+from jaxrl_offline.ope.verdict import Cost
+from jaxrl_offline.runs import verdicts
 from jaxrl_offline.runs.folder import RunFolder
 
 Result = TypeVar("Result")
@@ -36,6 +38,8 @@ class StoredImprovement:
     chosen: str
     overlap: Overlap
     episodes: dict[str, int]
+    cost: Cost | None = None
+    minimize: bool = False
 
 
 def stored_evaluation(folder: RunFolder) -> Evaluation:
@@ -45,12 +49,17 @@ def stored_evaluation(folder: RunFolder) -> Evaluation:
 
 
 def stored_improvement(folder: RunFolder) -> StoredImprovement | None:
-    path = folder.path / improvement.RESULTS
-    return _read(path, StoredImprovement, {}) if path.exists() else None
+    """Return the result of `improve`, with the verdict that holds for the folder's latest checkpoint."""
+    if not (path := folder.path / verdicts.RESULTS).exists():
+        return None
+    result = _read(path, StoredImprovement, {})
+    latest = verdicts.stored_verdict(folder, folder.read_record(), folder.latest_step())
+    assert latest
+    return replace(result, verdict=latest.verdict, reason=latest.reason)
 
 
 def _read(path: Path, cls: type[Result], defaults: dict[str, Any]) -> Result:
     try:
         return TypeAdapter(cls).validate_python(defaults | TypeAdapter(dict).validate_json(path.read_bytes()))
-    except (OSError, ValueError):
+    except (OSError, ValidationError):
         raise InputError(f"{path} is cut off or damaged. Copy it again.") from None

@@ -7,13 +7,19 @@ from jaxrl_offline.report.tables import objective_text, paragraphs
 
 def improvement_text(result: Improvement) -> str:
     tested = {"logging policy": result.baseline, "candidate": result.candidate, "gain": result.gain}
+    if cost := result.cost:
+        tested |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
     by = f", by {result.estimator}" if result.estimator else ""
+    direction = ["A lower return is better, so a negative gain is an improvement."] if result.minimize else []
+    refused = ", but predict and export refuse it without --force" if result.verdict == "not_better" else ""
     return paragraphs(
         [
+            *direction,
             "Gains on {validation:,} episodes, of candidates trained on {training:,} others:".format(**result.episodes),
             estimates_table("candidate", result.validation_gains),
             *(f"{name}: {gain.refused}" for name, gain in result.validation_gains.items() if gain.refused),
         ],
+        ["Their costs on those episodes:", estimates_table("candidate", result.validation_costs)] if cost else [],
         [
             f"Tested on {result.episodes['test']:,} untouched episodes, {objective_text(result)}{by}: {result.chosen}.",
             estimates_table("", tested),
@@ -23,6 +29,6 @@ def improvement_text(result: Improvement) -> str:
         ],
         [
             f"Verdict: {result.verdict}. {result.reason}",
-            f"{result.run.path} holds the tested policy, whatever the verdict.",
+            f"{result.run.path} holds the tested policy{refused}.",
         ],
     )

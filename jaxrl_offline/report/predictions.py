@@ -1,4 +1,4 @@
-"""What `predict` wrote, in brief."""
+"""What `predict` and `export` wrote, in brief."""
 
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,29 @@ from jaxrl_offline.report.dataset import counts_text
 def prediction_summary(table: Any, out: Path) -> dict[str, Any]:
     discrete = any(name.startswith("prob_") for name in table.column_names) and "action" in table.column_names
     counts = sorted(table["action"].value_counts().to_pylist(), key=lambda item: -item["counts"]) if discrete else None
+    metadata = {name.decode(): value.decode() for name, value in (table.schema.metadata or {}).items()}
     return {
         "rows": len(table),
         "out": str(out),
         "action_counts": counts and {str(item["values"]): item["counts"] for item in counts},
+        "seed": int(metadata["seed"]) if "seed" in metadata else None,
+        "verdict": metadata.get("verdict"),
+        "verdict_reason": metadata.get("verdict_reason"),
     }
 
 
 def prediction_text(summary: dict[str, Any]) -> str:
     counts = f" Recommended: {counts_text(summary['action_counts'])}." if summary["action_counts"] else ""
-    return f"Wrote {summary['rows']:,} row(s) to {summary['out']}.{counts}"
+    lines = [f"Wrote {summary['rows']:,} row(s) to {summary['out']}.{counts}"]
+    if (seed := summary["seed"]) is not None:
+        lines.append(f"The seed was {seed}. --seed {seed} repeats any random draws.")
+    return "\n".join(lines + verdict_lines(summary))
+
+
+def export_text(schema: dict[str, Any], out: Path) -> str:
+    lifetime = f"It runs with jax {schema['jax']}, and with versions up to six months newer. Keep the run's folder."
+    return "\n".join([f"Wrote {out}, and its schema to {out}.json.", lifetime, *verdict_lines(schema)])
+
+
+def verdict_lines(result: dict[str, Any]) -> list[str]:
+    return [f"Verdict: {result['verdict']}. {result['verdict_reason']}"] if result["verdict"] else []

@@ -19,19 +19,38 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import GENERATOR, seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
+from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import strict_json
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
+from jaxrl_offline.runs.verdicts import RESULTS, deployable_verdict
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 SCHEMA_VERSION = 1
+OTHER_FORMATS = {
+    "ONNX": ".onnx .ort",
+    "PyTorch": ".pt .pt2 .pte .pth .ptl .torchscript",
+    "TensorFlow or Keras": ".h5 .hdf5 .keras .pb .savedmodel .tf .tflite",
+    "Core ML": ".mlmodel .mlpackage",
+    "TensorRT": ".engine .trt",
+    "PMML": ".pmml",
+    "a pickle": ".d3 .joblib .pickle .pkl",
+    "bare weights": ".ckpt .gguf .msgpack .npy .npz .safetensors",
+    "text or a table": ".csv .json .jsonl .parquet .tsv .txt .xml .yaml .yml",
+    "an archive": ".bz2 .gz .tar .xz .zip .zst",
+}
 
 
-def export(subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | None = None) -> dict[str, Any]:
-    """Write the serialised `jax.export` artifact to `out`, and its schema to `out` + ".json". Returns the schema."""
+def export(
+    subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | None = None, force: bool = False
+) -> dict[str, Any]:
+    """Write the serialised `jax.export` artifact to `out` and its schema to `out` + ".json", and return the schema.
+
+    The schema records any verdict of `improve`. `force` accepts a policy whose verdict is `not_better`.
+    """
     policy, path = one_policy(subject, trial), output_path(out)
     schema_path = Path(f"{path}.json")
-    if taken := [each for each in (path, schema_path) if each.exists()]:
-        raise InputError(f"{taken[0]} exists already. Choose another --out, or remove it first.")
+    _check_out(path, schema_path)
+    verdict = deployable_verdict(policy, force)
     if (scaling := scaling_of(policy) or scaling_of(subject)) is None:
         raise InputError("export needs a trained policy, which knows its columns.")
 
@@ -45,11 +64,28 @@ def export(subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | N
         "result": _layout(exported.out_avals[0]),
         "columns": _columns(scaling),
         "actions": _actions(scaling),
+        "verdict": verdict and verdict.verdict,
+        "verdict_reason": verdict and verdict.reason,
     }
     with appearing_whole(path) as artifact, appearing_whole(schema_path) as description:
         artifact.write_bytes(exported.serialize())
         description.write_text(strict_json(schema, indent=2) + "\n", encoding="utf-8")
     return schema
+
+
+def _check_out(path: Path, schema_path: Path) -> None:
+    for kind, endings in OTHER_FORMATS.items():
+        if path.suffix.lower() in endings.split():
+            raise InputError(
+                f"{path}: a name that ends in {path.suffix} stands for {kind}, but export writes only JAX's own "
+                f"format. Pass --out {path.with_suffix('.jax')}, and load it with jax.export.deserialize."
+            )
+    if taken := [each for each in (path, schema_path) if os.path.lexists(each)]:
+        raise InputError(f"{taken[0]} exists already. Choose another --out, or remove it first.")
+    place = Path(os.path.realpath(path))
+    for run in filter(RunFolder.holds_a_run, map(RunFolder, place.parents)):
+        if place.is_relative_to(run.checkpoints.path) or place == (run.path / RESULTS).with_suffix(""):
+            raise InputError(f"{path} would be taken for a part of the run in {run.path}. Choose another --out.")
 
 
 def _from_observations(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:

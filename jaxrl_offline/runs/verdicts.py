@@ -1,5 +1,6 @@
 """The verdict that `improve` leaves in a run's folder, and what it lets be deployed."""
 
+import logging
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +10,8 @@ from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import Verdict, all_provenances, own_provenance
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
+
+logger = logging.getLogger(__name__)
 
 RESULTS = "improvement.json"
 _REPEAT = "Repeat the improve command to finish it."
@@ -62,4 +65,6 @@ def deployable_verdict(policy: Policy, force: bool) -> Verdict | None:
             f"The verdict on this policy is {worst.verdict}. {worst.reason} To deploy it regardless, pass --force "
             "(force=True in Python)."
         )
+    if worst.verdict != "better":
+        logger.warning("The verdict is %s, so this policy has not been shown to beat the log's.", worst.verdict)
     return worst

@@ -16,7 +16,7 @@ from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.seen import has_seen
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.runs.run import scaling_of
-from tests.logs import one_step_log
+from tests.logs import TINY, one_step_log, random_log
 
 pytestmark = pytest.mark.xdist_group("provenance")
 
@@ -141,3 +141,9 @@ def test_a_small_log_and_a_large_one_do_not_match_by_chance():
     for small in (task.sample(30, seed=seed) for seed in range(1, 11)):
         assert not Sketch.of(small).shares_episodes_with(large) and not Sketch.of(large).shares_episodes_with(small)
     assert Sketch.of(first(large, 200)).shares_episodes_with(large)
+
+
+def test_a_policy_whose_rewards_were_not_scaled_knows_its_episodes():
+    own, fresh = (random_log("continuous", seed) for seed in (0, 1))
+    policy = jo.train(TINY["iql"].replace(reward_scaling="none"), own, steps=1, progress=False).policy()
+    assert (seen(policy, first(own, 3)), seen(policy, fresh)) == (True, False)
