@@ -9,7 +9,9 @@ from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
 
 @with_reading_options
 def inspect(
-    data: Annotated[str, Argument(metavar="DATA", help=DATA_HELP, show_default=False)],
+    data: Annotated[
+        list[str], Argument(metavar="DATA...", help=f"{DATA_HELP} Several are joined.", show_default=False)
+    ],
     as_json: Json = False,
     *,
     reading: dict[str, Any],

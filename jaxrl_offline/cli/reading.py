@@ -34,6 +34,18 @@ _OPTIONS = {
     "decimal": Annotated[Literal["point", "comma"] | None, _option(help="The decimal mark, where 1,234 is in doubt.")],
     "date_order": Annotated[Literal["dmy", "mdy", "ymd"] | None, _option(help="How to read 01/02/2024.")],
     "minimize": Annotated[bool | None, _option("--minimize/--no-minimize", help="A lower return is better.")],
+    "rewards": Annotated[
+        Literal["steps", "final"] | None,
+        _option(help="Each row holds its own reward, or the episode's final outcome, which counts once."),
+    ],
+    "costs": Annotated[Literal["steps", "final"] | None, _option(help="The same choice for the cost column.")],
+    "ids": Annotated[
+        Literal["shared", "separate"] | None,
+        _option(help="Whether an episode's or group's id means the same in each of several tables."),
+    ],
+    "all_rows": Annotated[
+        bool | None, _option("--all-rows/--no-all-rows", help="Keep rows that look like padding or resets.")
+    ],
 }
 
 

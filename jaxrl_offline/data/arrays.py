@@ -1,6 +1,9 @@
 """Build a buffer from flat arrays: check them together, and find where episodes end."""
 
 import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,8 +11,11 @@ import numpy as np
 from jaxrl_offline.data import columns
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.outcomes import values_by_step
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import Reading
 from jaxrl_offline.data.spaces import Box
+from jaxrl_offline.data.stray_rows import Recording, rows_follow
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.settings import validated
 
@@ -33,55 +39,62 @@ def from_arrays(
     episode_end: Literal["terminal", "timeout"] | None = None,
     time_limit: int | None = None,
     minimize: bool = False,
+    reward_kind: Literal["steps", "final"] | None = None,
+    cost_kind: Literal["steps", "final"] | None = None,
+    all_rows: bool = False,
 ) -> ReplayBuffer:
     """Make a buffer from arrays with one row per step, episode after episode.
 
     A row holds what was seen, what was then done, and the reward that followed. `terminated` marks true ends and
     `truncated` time-outs; a row with both is a termination. Rows after the last flag are kept as a cut-off episode.
     `regimes` ("offline" or "online") and `first_rewards` have one value in all, for each episode or for each row.
+    Rows that evidently hold no decision, such as a buffer's unfilled ones, are left out unless `all_rows` is set.
     """
-    options = validated(DataOptions(action_kind, episode_end, time_limit, minimize=minimize))
-    observations = columns.vectors("observations", observations)
-    actions, space = columns.actions_and_space(actions, options.actions or (action_bounds and "continuous"))
-    rewards = columns.scalars("rewards", rewards)
-    terminated = columns.flags("terminated", terminated)
-    if truncated is not None:
-        truncated = columns.flags("truncated", truncated)
-    if next_observations is not None:
-        next_observations = columns.vectors("next_observations", next_observations)
-    if costs is not None:
-        costs = columns.scalars("costs", costs)
-    if propensities is not None:
-        propensities = columns.propensities(propensities, space)
-    columns_by_name = {
-        "actions": actions,
-        "rewards": rewards,
-        "terminated": terminated,
-        "truncated": truncated,
-        "next_observations": next_observations,
-        "costs": costs,
-        "propensities": propensities,
-    }
-    check_lengths({"observations": observations} | columns_by_name)
-    if next_observations is not None and next_observations.shape != observations.shape:
-        raise InputError(
-            f'"next_observations" has {next_observations.shape[1]} columns, '
-            f'but "observations" has {observations.shape[1]}.'
-        )
+    options = DataOptions(action_kind, episode_end, time_limit, minimize=minimize, all_rows=all_rows)
+    options = validated(replace(options, rewards=reward_kind, costs=cost_kind))
+    arrays = _checked(observations, actions, rewards, terminated, truncated, next_observations, costs, propensities)
+    kept, left_out = _decisions(arrays, options)
+    logged_propensities = arrays.get("propensities")
+    if left_out:
+        arrays = {name: array[kept] for name, array in arrays.items()}
+    rows, notes = np.flatnonzero(kept), []
 
-    ends = _episode_ends(observations, next_observations, terminated, truncated, options.time_limit)
-    if options.episode_end == "terminal":
-        terminated = ends
-    scaling = Scaling.fit(observations, rewards, space, minimize=options.minimize)
-    buffer = assemble(observations, actions, rewards, next_observations, terminated, ends, scaling)
-    buffer = buffer.replace(costs=costs, propensities=propensities, options=options)
+    kind = options.actions or (action_bounds and "continuous")
+    if columns.are_one_hot(arrays["actions"], kind):
+        arrays["actions"] = arrays["actions"].argmax(axis=1)[:, None]
+        notes.append("The actions are one-hot: each label is the position of the 1, counting from 0.")
+    actions, space = columns.actions_and_space(arrays["actions"], kind)
+    if logged_propensities is not None:
+        columns.check_propensities(logged_propensities, space, kept)
+
+    observations, next_observations = arrays["observations"], arrays.get("next_observations")
+    ends = _episode_ends(arrays, rows, options.time_limit)
+    for name in filter(arrays.__contains__, ("rewards", "costs")):
+        error = partial(_cell_error, name, arrays[name], rows)
+        arrays[name], note = values_by_step(arrays[name], ends, getattr(options, name), name, error)
+        notes += note
+    terminated = ends if options.episode_end == "terminal" else arrays["terminated"]
+    scaling = Scaling.fit(observations, arrays["rewards"], space, minimize=options.minimize)
+    buffer = assemble(observations, actions, arrays["rewards"], next_observations, terminated, ends, scaling).replace(
+        costs=arrays.get("costs"),
+        propensities=arrays.get("propensities"),
+        options=options,
+        reading=Reading(left_out=left_out, notes=tuple(notes)),
+    )
+    buffer.reading.report(buffer.name)
     if regimes is not None:
-        buffer = buffer.replace(offline=_by_episode("regimes", columns.offline(regimes), buffer))
+        buffer = buffer.replace(offline=_by_episode("regimes", columns.offline(regimes), buffer, kept))
     if first_rewards is not None:
         buffer = buffer.replace(
-            first_rewards=_by_episode("first_rewards", columns.first_rewards(first_rewards), buffer)
+            first_rewards=_by_episode("first_rewards", columns.first_rewards(first_rewards), buffer, kept)
         )
     return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
+
+
+def array_keywords(options: DataOptions) -> dict[str, Any]:
+    """Return the options that apply to arrays, as keywords of `from_arrays`."""
+    same = {name: getattr(options, name) for name in ("episode_end", "time_limit", "minimize", "all_rows")}
+    return same | {"action_kind": options.actions, "reward_kind": options.rewards, "cost_kind": options.costs}
 
 
 def assemble(
@@ -121,8 +134,8 @@ def cut_at(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
     return ends | ((rows - episode_start + 1) % time_limit == 0)
 
 
-def check_lengths(arrays: dict[str, np.ndarray | None]) -> None:
-    (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items() if array is not None]
+def check_lengths(arrays: Mapping[str, np.ndarray]) -> None:
+    (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items()]
     for name, length in others:
         if length != steps:
             raise InputError(
@@ -140,7 +153,8 @@ def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) ->
     except ValueError:
         raise InputError(f"{buffer.name} has {logged.size} action columns, which {owner} bounds do not fit.") from None
     # The slack forgives a bound that was rounded differently when the log was saved.
-    inside = (buffer.actions >= low - 1e-6 * np.abs(low)) & (buffer.actions <= high + 1e-6 * np.abs(high))
+    lowest, highest = (bound + sign * np.abs(bound, dtype=np.float64) for bound, sign in ((low, -1e-6), (high, 1e-6)))
+    inside = (buffer.actions >= lowest) & (buffer.actions <= highest)
     if not inside.all():
         row, column = np.argwhere(~inside)[0]
         raise InputError(
@@ -153,15 +167,60 @@ def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) ->
     )
 
 
-def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
-    """For each row but the last, whether its next observation is the following row's."""
-    follow = (next_observations[:-1] == observations[1:]).all(axis=1)
-    rows = np.flatnonzero(~follow)  # Usually few, and the tolerant comparison is slow.
-    follow[rows] = np.isclose(next_observations[rows], observations[rows + 1], 1e-4, 1e-6, equal_nan=True).all(axis=1)
-    return follow
+def _checked(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    truncated: Any,
+    next_observations: Any,
+    costs: Any,
+    propensities: Any,
+) -> dict[str, np.ndarray]:
+    """Return the arrays that were given, by name, each checked by itself and against the others' shapes."""
+    observations, actions = columns.vectors("observations", observations), columns.numbers("actions", actions)
+    arrays = {
+        "observations": observations,
+        "actions": actions.reshape(len(actions), -1),
+        "rewards": columns.scalars("rewards", rewards, gaps=True),
+        "terminated": columns.flags("terminated", terminated),
+    }
+    if truncated is not None:
+        arrays["truncated"] = columns.flags("truncated", truncated)
+    if next_observations is not None:
+        arrays["next_observations"] = columns.vectors("next_observations", next_observations)
+    if costs is not None:
+        arrays["costs"] = columns.scalars("costs", costs, gaps=True)
+    if propensities is not None:
+        arrays["propensities"] = columns.propensities(propensities)
+    check_lengths(arrays)
+    if (width := arrays.get("next_observations", observations).shape[1]) != observations.shape[1]:
+        raise InputError(f'"next_observations" has {width} columns, but "observations" has {observations.shape[1]}.')
+    return arrays
 
 
-def _by_episode(name: str, values: np.ndarray, buffer: ReplayBuffer) -> np.ndarray:
+def _decisions(arrays: dict[str, np.ndarray], options: DataOptions) -> tuple[np.ndarray, tuple[str, ...]]:
+    terminated = arrays["terminated"]
+    if options.all_rows:
+        return np.ones_like(terminated), ()
+    return Recording(
+        arrays["observations"],
+        arrays["actions"],
+        arrays["rewards"],
+        arrays.get("next_observations"),
+        terminated,
+        arrays.get("truncated", np.zeros_like(terminated)),
+        options.time_limit,
+        place=lambda row: f"row {row} (counting from 0)",
+    ).decisions()
+
+
+def _cell_error(name: str, values: np.ndarray, rows: np.ndarray, row: int, advice: str) -> InputError:
+    return InputError(f'"{name}", row {rows[row]} (counting from 0) is {values[row]:g}{advice}')
+
+
+def _by_episode(name: str, values: np.ndarray, buffer: ReplayBuffer, kept: np.ndarray) -> np.ndarray:
+    values = values[kept] if len(values) == len(kept) else values
     if len(values) in (1, buffer.episodes):
         return np.broadcast_to(values, buffer.episodes).copy()
     if len(values) != buffer.steps:
@@ -175,15 +234,13 @@ def _by_episode(name: str, values: np.ndarray, buffer: ReplayBuffer) -> np.ndarr
     return firsts
 
 
-def _episode_ends(
-    observations: np.ndarray,
-    next_observations: np.ndarray | None,
-    terminated: np.ndarray,
-    truncated: np.ndarray | None,
-    time_limit: int | None,
-) -> np.ndarray:
-    ends = terminated.copy() if truncated is None else terminated | truncated
-    ends[-1] = True
+def _episode_ends(arrays: dict[str, np.ndarray], rows: np.ndarray, time_limit: int | None) -> np.ndarray:
+    """Return which rows end an episode. `rows` holds their numbers in the file, which skip those left out."""
+    observations, next_observations = arrays["observations"], arrays.get("next_observations")
+    truncated = arrays.get("truncated")
+    ends = arrays["terminated"] | (np.diff(rows, append=-1) != 1)
+    if truncated is not None:
+        ends |= truncated
 
     if next_observations is not None:
         breaks = np.flatnonzero(~rows_follow(observations, next_observations) & ~ends[:-1])
@@ -193,7 +250,7 @@ def _episode_ends(
             logger.warning(
                 "On %d unflagged rows (first: row %d) the next observation is not the following row's. %s",
                 breaks.size,
-                breaks[0],
+                rows[breaks[0]],
                 "They are read as time-outs." if truncated is None else "Episodes still follow the flags.",
             )
     elif truncated is None and time_limit is None and not ends.all():

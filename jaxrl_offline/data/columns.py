@@ -10,12 +10,9 @@ from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.errors import InputError
 
 
-def numbers(name: str, values: Any) -> np.ndarray:
-    """A finite numeric array with one row per step."""
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise InputError(f'"{name}" has rows of different lengths. Give every step the same shape.') from None
+def numbers(name: str, values: Any, gaps: bool = False) -> np.ndarray:
+    """Return a finite numeric array with one row per step. With `gaps`, NaN may mark an empty cell."""
+    array = _array(name, values)
     if array.dtype.kind not in "biuf":
         raise InputError(f'"{name}" holds values of type {array.dtype}, not real numbers.')
     if array.ndim == 0 or array.size == 0:
@@ -27,6 +24,8 @@ def numbers(name: str, values: Any) -> np.ndarray:
         )
     if array.dtype.kind == "f":
         usable = np.abs(array) <= np.finfo(np.float32).max
+        if gaps:
+            usable |= np.isnan(array)
         if not usable.all():
             place = tuple(np.argwhere(~usable)[0])
             column = f", column {place[1]}" if array.ndim == 2 else ""
@@ -37,13 +36,13 @@ def numbers(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def vectors(name: str, values: Any) -> np.ndarray:
-    array = numbers(name, values)
+def vectors(name: str, values: Any, gaps: bool = False) -> np.ndarray:
+    array = numbers(name, values, gaps)
     return array.reshape(len(array), -1).astype(np.float32, order="C")
 
 
-def scalars(name: str, values: Any) -> np.ndarray:
-    array = vectors(name, values)
+def scalars(name: str, values: Any, gaps: bool = False) -> np.ndarray:
+    array = vectors(name, values, gaps)
     if array.shape[1] != 1:
         raise InputError(f'"{name}" has shape {array.shape}, but needs one number per step.')
     return array[:, 0]
@@ -57,19 +56,21 @@ def flags(name: str, values: Any) -> np.ndarray:
     return array == 1
 
 
-def propensities(values: Any, space: ActionSpace) -> np.ndarray:
-    """In float64, because the density of an action with many dimensions can lie beyond float32."""
-    array = np.asarray(values)
+def propensities(values: Any) -> np.ndarray:
+    """Return float64, because the density of an action with many dimensions can lie beyond float32."""
+    array = _array("propensities", values)
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size != len(array):
         raise InputError(
             f'"propensities" has shape {array.shape} and type {array.dtype}, but needs one number per step.'
         )
-    array = array.astype(np.float64).ravel()
-    if (stray := np.flatnonzero(~valid_propensities(array, space))).size:
+    return array.astype(np.float64).ravel()
+
+
+def check_propensities(array: np.ndarray, space: ActionSpace, decisions: np.ndarray) -> None:
+    if (stray := np.flatnonzero(~valid_propensities(array, space) & decisions)).size:
         raise InputError(
             f'"propensities", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. {propensity_rule(space)}'
         )
-    return array
 
 
 def offline(regimes: Any) -> np.ndarray:
@@ -85,8 +86,8 @@ def offline(regimes: Any) -> np.ndarray:
 
 def first_rewards(values: Any) -> np.ndarray:
     array = np.ravel(values)
-    if array.dtype.kind not in "biuf" or np.isinf(array).any():
-        raise InputError('"first_rewards" must hold finite numbers, with NaN where one is not known.')
+    if array.dtype.kind not in "biuf" or (np.abs(array) > np.finfo(np.float32).max).any():
+        raise InputError('"first_rewards" must be finite in float32, with NaN where one is not known.')
     return array.astype(np.float32) + 0
 
 
@@ -100,16 +101,24 @@ def propensity_rule(space: ActionSpace) -> str:
     return "A propensity is the density of the logged action: finite, and above 0."
 
 
-def actions_and_space(values: Any, kind: str | None) -> tuple[np.ndarray, ActionSpace]:
-    """Actions, and the smallest space that holds them."""
-    array = numbers("actions", values)
-    array = array.reshape(len(array), -1)
+def are_one_hot(actions: np.ndarray, kind: str | None) -> bool:
+    """Return whether rows of actions are a choice, with a 1 in the chosen column and 0 in the others."""
+    if kind == Box.kind or actions.shape[1] < 2 or not _are_flags(actions):
+        return False
+    varies = kind == Discrete.kind or (actions != actions[0]).any()
+    return bool(varies and (np.count_nonzero(actions, axis=1) == 1).all())
+
+
+def actions_and_space(array: np.ndarray, kind: str | None) -> tuple[np.ndarray, ActionSpace]:
+    """Return the actions, given by row and column, and the smallest space that holds them."""
     if (kind or _evident_kind(array)) == Box.kind:
         actions = array.astype(np.float32, order="C")
         return actions, Box(actions.min(axis=0), actions.max(axis=0))
 
     if array.shape[1] != 1:
-        raise InputError(f'"actions" has {array.shape[1]} columns, but a discrete action is one label per step.')
+        raise InputError(
+            f'"actions" has {array.shape[1]} columns, but a discrete action is one label per step, or one-hot.'
+        )
     column = array[:, 0].astype(np.float64)
     stray = np.flatnonzero((column % 1 != 0) | (np.abs(column) >= 2**31))
     if stray.size:
@@ -127,8 +136,24 @@ def actions_and_space(values: Any, kind: str | None) -> tuple[np.ndarray, Action
     return actions, Discrete(labels)
 
 
+def _array(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f'"{name}" has rows of different lengths. Give every step the same shape.') from None
+
+
+def _are_flags(array: np.ndarray) -> bool:
+    return all(((rows == 0) | (rows == 1)).all() for rows in (array[:1], array))
+
+
 def _evident_kind(actions: np.ndarray) -> str:
     one_column = actions.shape[1] == 1
+    if not one_column and _are_flags(actions) and (actions != actions[0]).any():
+        raise InputError(
+            f'"actions" has {actions.shape[1]} columns of 0s and 1s, but not one 1 in every row. For a choice, store '
+            "one label per step; for amounts, pass --actions continuous."
+        )
     if actions.dtype.kind != "f":
         if one_column:
             return Discrete.kind

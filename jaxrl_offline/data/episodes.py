@@ -1,9 +1,12 @@
 """Facts about a log's episodes: returns, the time limit, and whether Bellman methods can use them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from jaxrl_offline.data.arrays import rows_follow
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.outcomes import chance_of_repeats, repeats_text
+from jaxrl_offline.data.stray_rows import rows_follow
 from jaxrl_offline.errors import InputError
 
 PLURALS = {"propensity": "propensities", "regime": "regimes", "first_reward": "first_rewards"}
@@ -29,6 +32,16 @@ def episode_returns(buffer: ReplayBuffer, gamma: float = 1.0, horizon: int | Non
     steps = time_steps(buffer)
     discounts = np.where(steps < (horizon or np.inf), float(gamma) ** steps, 0)
     return np.add.reduceat(discounts * buffer.rewards, buffer.first_rows)
+
+
+def unexplained_repeats(buffer: ReplayBuffer) -> Iterator[tuple[float, str]]:
+    """Yield a chance and a question if the rewards or costs look like repeated outcomes, and no option says."""
+    ends = np.zeros(buffer.steps, bool)
+    ends[buffer.last_rows] = True
+    for option in ("rewards", "costs"):
+        values, stated = getattr(buffer, option), getattr(buffer.options, option)
+        if values is not None and not stated and (chance := chance_of_repeats(values, ends)) is not None:
+            yield chance, repeats_text(values, ends, option)
 
 
 def time_limit(buffer: ReplayBuffer) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_offline.data import columns
-from jaxrl_offline.data.arrays import check_lengths, from_arrays
+from jaxrl_offline.data.arrays import array_keywords, check_lengths, from_arrays
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.naming import column_names, with_columns
 from jaxrl_offline.data.options import DataOptions
@@ -61,13 +61,7 @@ def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) ->
         arrays |= _d3rlpy_flags(arrays["terminated"], arrays.pop("episode_terminals"), arrays.get("truncated"))
     if "episode_starts" in arrays:
         arrays |= _expert_archive_flags(arrays.pop("episode_starts"), arrays["observations"], options)
-    buffer = from_arrays(
-        **arrays,
-        action_kind=kind,
-        episode_end=options.episode_end,
-        time_limit=options.time_limit,
-        minimize=options.minimize,
-    )
+    buffer = from_arrays(**arrays, **array_keywords(options) | {"action_kind": kind})
     return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
 
 

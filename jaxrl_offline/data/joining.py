@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import time_limit
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, plain_number
 from jaxrl_offline.data.naming import column_names
@@ -53,10 +55,54 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
         ),
         final_observed=stacked("final_observed"),
         path=" + ".join(log.path or "arrays" for log in logs) if any(log.path for log in logs) else None,
-        reading=Reading(
-            first.reading.used, doubts=tuple(dict.fromkeys(doubt for log in logs for doubt in log.reading.doubts))
-        ),
+        reading=Reading(first.reading.used).merged(*map(_named_reading, logs)),
     )
+
+
+def joined_files(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
+    """Join logs, and with them any episode that the end of one cut in two."""
+    whole = joined(logs)
+    seams = np.cumsum([log.episodes for log in logs])[:-1]
+    cut = [seam for seam, (log, after) in zip(seams, pairwise(logs), strict=True) if _goes_on(log, after)]
+    if not cut:
+        return whole
+    added = Reading(notes=(f"{len(cut):,} episode(s) go on in the next file, from the state where one file ends.",))
+    added.report(whole.name)
+    ends = np.subtract(cut, 1)
+    for option in ("rewards", "costs"):
+        if getattr(whole.options, option) == "final" and (values := getattr(whole, option)) is not None:
+            values[whole.last_rows[ends]] = 0
+    starting = {name: getattr(whole, name) for name in ("episode_bounds", "groups", "offline", "first_rewards")}
+    return whole.with_rewards(whole.rewards).replace(
+        **{name: np.delete(values, cut) for name, values in starting.items() if values is not None},
+        final_observed=np.delete(whole.final_observed, ends),
+        reading=whole.reading.merged(added),
+    )
+
+
+def _goes_on(log: ReplayBuffer, after: ReplayBuffer) -> bool:
+    """Whether the first row of `after` starts from the very state in which `log` was cut off, and no other row does."""
+    if log.terminated[-1] or log.final_observed is None or not log.final_observed[-1] or log.options.time_limit:
+        return False
+    if (
+        "episode" in dict(log.reading.used)
+        or after.final_observed is None
+        or time_limit(log) == log.episode_lengths[-1]
+    ):
+        return False
+    state = log.next_observations[-1]
+    # States that recur, or are whole numbers, can meet by chance.
+    rare = (state % 1 != 0).any() and not (log.observations == state).all(axis=1).any()
+    return bool(rare and np.flatnonzero((after.observations == state).all(axis=1)).tolist() == [0])
+
+
+def _named_reading(log: ReplayBuffer) -> Reading:
+    """Return the log's reading, with its file named beside the rows that were passed over."""
+    skipped, left_out = (
+        tuple(f"{rows} in {log.path or 'arrays'}" for rows in remarks)
+        for remarks in (log.reading.skipped, log.reading.left_out)
+    )
+    return replace(log.reading, skipped=skipped, left_out=left_out)
 
 
 def _check_alike(first: ReplayBuffer, other: ReplayBuffer) -> None:
@@ -77,6 +123,8 @@ def _check_alike(first: ReplayBuffer, other: ReplayBuffer) -> None:
         spaces[0].describe() != spaces[1].describe() or first.unlogged_labels != other.unlogged_labels
     ):
         raise refuse("their probability columns are for different actions. Put both in one table.")
+    if first.scaling.minimize != other.scaling.minimize:
+        raise refuse("a lower return is better in one, and a higher in the other. Load both with the same minimize.")
     if (first.offline is None) != (other.offline is None):
         raise refuse("only one says whether its episodes are offline or online. Give both a regime.")
 

@@ -35,7 +35,10 @@ def is_table(data: Any) -> bool:
 
 
 def is_records(data: Any) -> bool:
-    return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
+    """Whether `data` is a list with a dictionary for each row, and not one with a dictionary of arrays for each log."""
+    if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
+        return False
+    return not data[0] or not all(getattr(cells, "ndim", 0) and len(cells) > 1 for cells in data[0].values())
 
 
 def is_several(data: Any) -> bool:

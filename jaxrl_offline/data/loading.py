@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeAlias
 
 from jaxrl_offline.data import array_files, minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import unexplained_repeats
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
-from jaxrl_offline.data.joining import joined
+from jaxrl_offline.data.joining import joined_files
 from jaxrl_offline.data.kinds import (
     HDF5_SUFFIXES,
     TABLE_FORMATS,
@@ -22,6 +23,7 @@ from jaxrl_offline.data.kinds import (
     table_format,
 )
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.outcomes import MAX_CHANCE
 from jaxrl_offline.errors import InputError
 
 # A file or folder, a Minari id, a pandas, Polars or Arrow frame, a dictionary of flat arrays, or a list of such.
@@ -43,6 +45,10 @@ def load_dataset(
     decimal: Literal["point", "comma"] | None = None,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     minimize: bool = False,
+    rewards: Literal["steps", "final"] | None = None,
+    costs: Literal["steps", "final"] | None = None,
+    ids: Literal["shared", "separate"] | None = None,
+    all_rows: bool = False,
 ) -> ReplayBuffer:
     """Read a table or frame, an HDF5 or NPZ file, a Minari id or folder, a BCQ buffer, or a dictionary of arrays.
 
@@ -60,6 +66,10 @@ def load_dataset(
             "decimal": decimal,
             "date_order": date_order,
             "minimize": minimize,
+            "rewards": rewards,
+            "costs": costs,
+            "ids": ids,
+            "all_rows": all_rows,
         }
     )
     return as_buffer(source, options)
@@ -68,13 +78,61 @@ def load_dataset(
 def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> ReplayBuffer:
     options = options or DataOptions()
     if isinstance(data, ReplayBuffer):
-        return data
-    if is_several(data):
-        return joined([as_buffer(part, options) for part in data])
-    if is_table_source(data) or (is_table(data) and (options.columns or options.one_step)):
-        from jaxrl_offline.data.tables.log import buffer_from_table
+        return _with_options(data, options)
+    return _read_all(_flattened(data), options, options)
 
-        return buffer_from_table(data, options).replace(path=None if is_table(data) else str(Path(data).expanduser()))
+
+def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapping[str, Any]) -> ReplayBuffer:
+    """Read data with the `options` of a run's own log, as far as they apply to each kind."""
+    if isinstance(data, ReplayBuffer):
+        return data
+    for_arrays = replace(options, columns={}, one_step=False)
+    return _read_all(_flattened(data), options.updated(changes), for_arrays.updated(changes))
+
+
+def is_table_source(data: Data) -> bool:
+    """Whether `data` is a table, or a list of nothing but tables."""
+    return all(
+        is_frame(part) or is_records(part) or (isinstance(part, str | os.PathLike) and table_format(Path(part)))
+        for part in _flattened(data)
+    )
+
+
+def _flattened(data: Data) -> list[Data]:
+    return [part for each in data for part in _flattened(each)] if is_several(data) else [data]
+
+
+def _with_options(buffer: ReplayBuffer, options: DataOptions) -> ReplayBuffer:
+    """Apply to a log that has been read the options that change what its numbers mean."""
+    for option in ("rewards", "costs"):
+        if getattr(options, option) == "final" != getattr(buffer.options, option):
+            raise InputError(f'{buffer.name} has been read already. Pass {option}="final" where it is first loaded.')
+    if not options.minimize:
+        return buffer
+    return buffer.replace(scaling=buffer.scaling.replace(minimize=True), options=replace(buffer.options, minimize=True))
+
+
+def _read_all(parts: list[Data], for_tables: DataOptions, for_arrays: DataOptions) -> ReplayBuffer:
+    """Read and join the parts. Tables are read together, because they may share episodes."""
+    named = bool(for_arrays.columns or for_arrays.one_step)
+    tables = [at for at, part in enumerate(parts) if is_table_source(part) or (named and is_table(part))]
+    logs = {at: _read_arrays(part, for_arrays) for at, part in enumerate(parts) if at not in tables}
+    if tables:
+        from jaxrl_offline.data.tables.several import buffers_from_tables
+
+        logs |= dict(zip(tables, buffers_from_tables([parts[at] for at in tables], for_tables), strict=False))
+    buffer = joined_files([logs[at] for at in sorted(logs)])
+    if len(parts) > 1 and not any(isinstance(part, ReplayBuffer) for part in parts):
+        # Files that are divided by outcome each look like a constant reward.
+        for chance, question in unexplained_repeats(buffer):
+            if chance < MAX_CHANCE:
+                raise InputError(f"{buffer.name}: {question}")
+    return buffer
+
+
+def _read_arrays(data: ReplayBuffer | Data, options: DataOptions) -> ReplayBuffer:
+    if isinstance(data, ReplayBuffer):
+        return _with_options(data, options)
     if not isinstance(data, Mapping | str | os.PathLike):
         raise InputError(f"Expected a dataset's name, a frame or a dictionary of arrays, not {type(data).__name__}.")
     if isinstance(data, Mapping):
@@ -91,28 +149,6 @@ def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> 
     if options.columns or options.one_step:
         raise InputError(f"{path}: --column and --one-step are for tables, and this holds arrays. Leave them out.")
     return buffer
-
-
-def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapping[str, Any]) -> ReplayBuffer:
-    """Read data with the `options` of a run's own log, as far as they apply to this kind."""
-    if isinstance(data, ReplayBuffer):
-        return data
-    if is_several(data):
-        return joined([as_remembered(part, options, changes) for part in data])
-    if not is_table_source(data):
-        options = replace(options, columns={}, one_step=False)
-    return as_buffer(data, options.updated(changes))
-
-
-def is_table_source(data: Data) -> bool:
-    """Whether `data` is a table, or a list of nothing but tables."""
-    if is_several(data):
-        return all(map(is_table_source, data))
-    return (
-        is_frame(data)
-        or is_records(data)
-        or (isinstance(data, str | os.PathLike) and table_format(Path(data)) is not None)
-    )
 
 
 def _read(path: Path, options: DataOptions) -> ReplayBuffer:

@@ -1,6 +1,5 @@
 """Minari datasets, read and written through the minari library."""
 
-import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_offline.data.arrays import from_arrays, with_action_bounds
+from jaxrl_offline.data.arrays import array_keywords, from_arrays, with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import PLURALS, optional_columns
 from jaxrl_offline.data.limits import check_fits_memory
@@ -18,8 +17,6 @@ from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.saving import appearing_whole
 from jaxrl_offline.data.schema import Reading
 from jaxrl_offline.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
@@ -60,19 +57,19 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
     if not storage.total_episodes:
         raise InputError("it holds no episodes.")
 
-    episodes, early_flags = [], 0
+    episodes, early_flags, after_the_end = [], 0, 0
     for episode in storage.get_episodes(range(storage.total_episodes)):
-        episodes.append(_episode_arrays(episode, flat))
-        early_flags += bool(np.any(episode["terminations"][:-1]) or np.any(episode["truncations"][:-1]))
+        own = _episode_arrays(episode, flat)
+        terminations = np.ravel(episode["terminations"]).astype(bool)
+        steps, end = len(terminations), int(terminations.argmax()) + 1
+        if terminations[end - 1 :].all() and not options.all_rows:
+            own = {key: values[:end] for key, values in own.items()} | {"terminated": terminations[:end]}
+            own["truncated"], steps, after_the_end = own["terminated"], end, after_the_end + steps - end
+        episodes.append(own)
+        early_flags += bool(terminations[: steps - 1].any() or np.any(episode["truncations"][: steps - 1]))
     shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
     arrays: dict[str, Any] = {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
-    buffer = from_arrays(
-        **arrays,
-        action_kind=options.actions or kind,  # type: ignore[arg-type]
-        episode_end=options.episode_end,
-        time_limit=options.time_limit,
-        minimize=options.minimize,
-    )
+    buffer = from_arrays(**arrays, **array_keywords(options) | {"action_kind": options.actions or kind})
     doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
     if kind == buffer.action_space.kind == "continuous":
         space = storage.action_space
@@ -80,10 +77,11 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
             buffer = with_action_bounds(buffer, space.low.ravel(), space.high.ravel(), owner="its")
         except InputError:
             doubts.append("Some actions lie outside the dataset's own action space, so the logged range is used.")
-    for doubt in doubts:
-        logger.warning("%s: %s", folder.parent, doubt)
+    left_out = [f"{after_the_end:,} row(s) after a termination, where the flag stays on"] * bool(after_the_end)
+    reading = Reading(doubts=tuple(doubts), left_out=tuple(left_out))
+    reading.report(str(folder.parent))
     buffer = with_columns(buffer, flat.names, [*flat.categories, *options.categorical])
-    return buffer.replace(reading=Reading(doubts=tuple(doubts)))
+    return buffer.replace(reading=buffer.reading.merged(reading))
 
 
 def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]:

@@ -53,6 +53,13 @@ class DataOptions:
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     minimize: bool = False
     """Whether a lower return is better."""
+    rewards: Literal["steps", "final"] | None = None
+    """Whether the column holds each row's own reward, or the episode's outcome, which counts once."""
+    costs: Literal["steps", "final"] | None = None
+    ids: Literal["shared", "separate"] | None = None
+    """Whether an episode's or a group's id means the same in every table of a list."""
+    all_rows: bool = False
+    """Keep even the rows that seem to hold no decision."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -1,11 +1,14 @@
 """What the numbers of an observation stand for, in a log whose columns have names."""
 
-from dataclasses import dataclass
-from typing import Any
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from jaxrl_offline.data.names import folded, loosely
+
+logger = logging.getLogger(__name__)
 
 Labels = tuple[str, ...] | tuple[int | float, ...]
 
@@ -88,3 +91,26 @@ class Reading:
     skipped: tuple[str, ...] = ()
     """Titles and empty rows."""
     doubts: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Rows that hold no decision."""
+    notes: tuple[str, ...] = ()
+    """What was concluded from the log's layout."""
+
+    def merged(self, *others: "Reading") -> Self:
+        """Return this reading with the remarks of the others added."""
+        remarks: dict[str, Any] = {
+            name: tuple(dict.fromkeys(remark for each in (self, *others) for remark in getattr(each, name)))
+            for name in ("unused", "skipped", "doubts", "left_out", "notes")
+        }
+        return replace(self, **remarks)
+
+    def report(self, name: str) -> None:
+        """Log the remarks on the log called `name`."""
+        if self.skipped:
+            logger.info("%s: skipped %s.", name, " and ".join(self.skipped))
+        for note in self.notes:
+            logger.info("%s: %s", name, note)
+        for rows in self.left_out:
+            logger.warning("%s: left out %s. If every row is a decision, pass --all-rows.", name, rows)
+        for doubt in self.doubts:
+            logger.warning("%s: %s", name, doubt)

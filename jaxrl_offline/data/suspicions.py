@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states
+from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, unexplained_repeats
 from jaxrl_offline.data.names import listed, numbered, plain_number, quoted
 from jaxrl_offline.data.schema import Column
 from jaxrl_offline.data.spaces import Discrete
@@ -23,8 +23,9 @@ TINY_PROPENSITY = 1e-3
 
 def suspicions(buffer: ReplayBuffer) -> list[str]:
     found = [*buffer.reading.doubts, *_of_features(buffer), *_of_actions(buffer)]
-    if np.ptp(buffer.rewards) == 0 and np.ptp(buffer.episode_lengths) == 0:
+    if buffer.rewards.min() == buffer.rewards.max() and np.ptp(buffer.episode_lengths) == 0:
         found.append("Every episode earns the same, so no policy can look better than another.")
+    found += [text for _, text in unexplained_repeats(buffer)]
     for check in (lambda: check_bellman_targets(buffer, gamma=0), lambda: check_first_states(buffer)):
         try:
             check()

@@ -16,6 +16,7 @@ def dataset_text(summary: dict[str, Any]) -> str:
         "Length": ["{min_length:,} to {max_length:,}".format(**summary)],
         "Time limit": [summary["time_limit"] or "none evident, so the default horizon is infinite"],
         "Return": ["mean {mean_return:,.7g}, from {min_return:,.7g} to {max_return:,.7g}".format(**summary)],
+        "Better": ["a lower return" if summary["minimize"] else "a higher return (for a lower one, pass --minimize)"],
         "Observations": [f"{features:,} features" + (f" from {columns:,} columns" if features != columns else "")],
         "Categories": [f"{quoted(name)}: {listed(labels, 6)}" for name, labels in summary["categories"].items()],
         "Empty cells": [f"{count:,} in {quoted(name)}" for name, count in summary["missing_cells"].items()],
@@ -36,7 +37,8 @@ def dataset_text(summary: dict[str, Any]) -> str:
             f"{role}: {listed(names, _MAX_LISTED)}" for role, names in summary["columns"].items()
         ]
         sections["Not used"] = [listed(summary["unused_columns"], _MAX_LISTED) or "none"]
-    sections |= {"Skipped": summary["skipped"], "Suspicious": summary["suspicious"]}
+    sections |= {"Skipped": summary["skipped"], "Left out": summary["left_out"], "Read as": summary["notes"]}
+    sections["Suspicious"] = summary["suspicious"]
     return "\n".join(
         f"{'' if index else name:<14}{line}" for name, lines in sections.items() for index, line in enumerate(lines)
     )

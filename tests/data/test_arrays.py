@@ -108,3 +108,17 @@ def test_decoding_undoes_encoding(low, width, share):
 def test_bad_arrays_are_named(key, value, message):
     with pytest.raises(jo.InputError, match=message):
         jo.load_dataset(random_arrays() | {key: value})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, int, bool])
+def test_one_hot_actions_are_a_choice(dtype):
+    chosen = np.array([2, 0, 2, 3])
+    log = one_step_log(np.zeros(4), np.eye(4, dtype=dtype)[chosen], np.zeros(4))
+    assert (log.actions.tolist(), log.action_space.labels.tolist()) == (chosen.tolist(), [0, 2, 3])
+    amounts = one_step_log(np.zeros(4), np.eye(4, dtype=dtype)[chosen], np.zeros(4), action_kind="continuous")
+    assert amounts.actions.shape == (4, 4)
+
+
+def test_flags_that_are_not_one_hot_are_ambiguous():
+    with pytest.raises(jo.InputError, match="not one 1 in every row"):
+        one_step_log(np.zeros(3), np.float32([[0, 1], [0, 0], [1, 0]]), np.zeros(3))

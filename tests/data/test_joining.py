@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from tests.logs import assert_same_log, random_log
+from tests.logs import assert_same_log, random_arrays, random_log
 
 rows = st.lists(
     st.tuples(st.sampled_from(["calm", "ill", "well"]), st.sampled_from(["dose", "rest", "wait"]), st.integers(0, 2)),
@@ -36,3 +36,16 @@ def test_logs_of_different_problems_are_not_joined():
     ]:
         with pytest.raises(jo.InputError, match=message):
             jo.load_dataset([log, other])
+
+
+def test_logs_that_disagree_on_the_direction_are_not_joined():
+    lower = jo.load_dataset(random_arrays(), minimize=True)
+    with pytest.raises(jo.InputError, match="same minimize"):
+        jo.load_dataset([lower, random_log()])
+    assert jo.inspect(jo.load_dataset([lower, random_log()], minimize=True))["minimize"]
+
+
+@pytest.mark.parametrize("row", [5, 12, 24, 119])
+def test_arrays_that_were_cut_into_files_join_up_again(row):
+    parts = [{key: values[rows] for key, values in random_arrays().items()} for rows in (slice(row), slice(row, None))]
+    assert_same_log(jo.load_dataset(parts), random_log())

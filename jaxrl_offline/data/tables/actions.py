@@ -1,7 +1,11 @@
 """A table's actions, and which were allowed."""
 
+import re
+from os.path import commonprefix
+
 import numpy as np
 
+from jaxrl_offline.data.columns import are_one_hot
 from jaxrl_offline.data.limits import MAX_DISCRETE_ACTIONS
 from jaxrl_offline.data.names import folded, listed, natural_key, plain_number, quoted
 from jaxrl_offline.data.tables.labels import Labelled, categories
@@ -22,9 +26,12 @@ def read_actions(table: Table, reader: NumberReader, roles: Roles, kind: str | N
     if kind == "continuous":
         return np.stack([reader.numbers(name) for name in names], axis=1)
 
-    amounts = [None if declared else reader.numbers_unless_words(name, flags=False) for name in names]
-    if kind is None and all(column is not None for column in amounts):
-        stacked = np.stack(amounts, axis=1)  # type: ignore[arg-type]
+    # True and false are labels in a single column, and one-hot flags in several.
+    amounts = [None if declared else reader.numbers_unless_words(name, flags=len(names) > 1) for name in names]
+    stacked = np.stack(amounts, axis=1) if all(column is not None for column in amounts) else None  # type: ignore[arg-type]
+    if stacked is not None and are_one_hot(stacked, kind):
+        return _one_hot_labels(names, stacked.argmax(axis=1))
+    if kind is None and stacked is not None:
         if np.isnan(stacked).any() or _are_amounts(stacked):
             return stacked
         examples = listed([plain_number(value) for value in np.unique(stacked)], 6)
@@ -69,6 +76,16 @@ def label_prefix(names: set[str], labels: list[str]) -> str:
     """What comes before the action's label in most of these column names."""
     prefixes = {name.removesuffix(label) for name in names for label in labels if name.endswith(label)}
     return max(sorted(prefixes), key=lambda start: sum(start + label in names for label in labels), default="")
+
+
+def _one_hot_labels(names: list[str], chosen: np.ndarray) -> Labelled:
+    """Name each choice after its column, without the words that all share: "give_drug" becomes "drug"."""
+    start = len(re.sub(r"[^\W_]*$", "", commonprefix(names)))  # noqa: RUF071
+    endings = [name[start:] or name for name in names]
+    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,6}", ending) for ending in endings)
+    logged, positions = np.unique_inverse(chosen)
+    labels, codes = np.unique_inverse(np.array(endings, int if are_numbers else str)[logged])
+    return Labelled(codes[positions], tuple(labels.tolist()))
 
 
 def _stated_kind(table: Table, reader: NumberReader, roles: Roles) -> str | None:

@@ -89,6 +89,8 @@ def _history_columns(source: Source, scaling: Scaling, options: DataOptions) -> 
         names = options.columns.get(role, (trained.get(role, role),))
         if names and (columns := find_columns(source, [*names, role])):
             found[role] = columns[:1]
+    if scaling.schema and len(scaling.schema.actions) > 1 and found.get("action", [""])[0] in scaling.schema.actions:
+        del found["action"]  # One of several one-hot columns does not hold the labels.
     return found
 
 

@@ -18,8 +18,11 @@ _PATTERNS = {
     for name, (mark, group) in _MARKS.items()
 }
 _DRESSED_NUMBER = r"^[-+(]?\s*(\p{Sc}\s*[-+]?\d[\d.,\s]*|\d[\d.,\s]*(\p{Sc}|%))\)?$"
-# A number with a unit, or a list of numbers. A few such, like "250 mg", are taken for labels.
-_MEASURE = r"^([-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}|\[[-+\d.,eE\s]*\])$"
+# A number with a unit. A few such, like "250 mg", are taken for labels.
+_MEASURE = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}$"
+# A record, a list or a tuple of fractions, as JSON, Python or NumPy write them.
+_RECORD = r"""^\[?\s*\{\s*["'].*\}\s*\]?$|^\{\}$"""
+_LIST = r"(?s)^((array|tensor)\()?\[.*\](,.*\)|\))?$|^\(.*\d\.\d.*\)$"
 FEW_LABELS = 12
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLAG_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
@@ -135,6 +138,13 @@ class NumberReader:
             (as_mask(pc.match_substring_regex(cells, pattern)) for pattern in _PATTERNS.values()), key=np.sum
         )
         as_labels = f" If the column holds labels, pass --categorical {quoted(column)}." if can_be_labels else ""
+        is_list = _all_match(cells, _LIST) and (not can_be_labels or len(pc.unique(cells)) > FEW_LABELS)
+        if is_list or _all_match(cells, _RECORD):
+            advice = (
+                ", a list or a record written as text. Put its values one to a column, or save the table as JSON "
+                "Lines or Parquet with real lists and records, which are split into columns."
+            )
+            table.refuse(filled, column, advice + as_labels)
         if _all_match(cells, _DRESSED_NUMBER) or (_all_match(cells, _MEASURE) and len(pc.unique(cells)) > FEW_LABELS):
             advice = ". Write amounts as plain numbers, one to a column, without a unit, % or a currency."
             table.refuse(filled, column, advice + as_labels)

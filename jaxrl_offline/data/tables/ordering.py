@@ -28,8 +28,15 @@ class Episodes:
 def check_order_is_known(name: str, roles: Roles, options: DataOptions) -> None:
     """The file's order stands in for an id or a time only if the user says so, or no other column could be one."""
     flagged = "terminated" in roles.columns or "truncated" in roles.columns
+    linked = "next_obs" in roles.columns and not flagged
     candidates = f" Columns without a role: {listed(roles.unused)}." if roles.unused else ""
-    if "episode" not in roles.columns and not (flagged and ("episode" in options.columns or not roles.unused)):
+    if "episode" not in roles.columns and linked:
+        if "episode" not in options.columns:
+            raise InputError(
+                f"{name} does not say which rows form an episode. Pass --column episode=NAME, or, if the rows are "
+                f"loose transitions, --column episode= --episode-end timeout.{candidates}"
+            )
+    elif "episode" not in roles.columns and not (flagged and ("episode" in options.columns or not roles.unused)):
         by_flags = ", --column episode= if the rows are in order and the flags end each episode," if flagged else ","
         raise InputError(
             f"{name} does not say which rows form an episode. Pass --column episode=NAME{by_flags} or --one-step if "

@@ -53,6 +53,7 @@ class Roles:
     categorical: set[str]
     ordered: bool
     """Whether the names or the user gave the order of the observation and action columns."""
+    notes: tuple[str, ...] = ()
 
     def one(self, role: str) -> str | None:
         return self.columns[role][0] if self.columns.get(role) else None
@@ -63,11 +64,16 @@ class Roles:
 
     @classmethod
     def assign(cls, source: Source, options: DataOptions) -> Self:
-        columns = _claimed(source, options)
+        columns, notes = _claimed(source, options), []
         if options.one_step:
+            _check_no_next_step(source, options, columns)
+            if options.columns.get("step"):
+                notes.append(f"Each row is a decision on its own, so {listed(columns['step'])} orders nothing.")
             # Rows of one episode are not independent, which is what a group says.
             episode = columns.pop("episode")
-            columns = {role: names for role, names in columns.items() if role not in _SEQUENTIAL}
+            columns = {
+                role: names for role, names in columns.items() if role not in _SEQUENTIAL or role in options.columns
+            }
             columns["group"] = columns["group"] or ([] if "group" in options.columns else episode)
         _check(source, options, columns)
         if columns.get("next_obs"):
@@ -81,6 +87,7 @@ class Roles:
             unused=[name for name in source.header if name not in used and name],
             categorical=set(find_columns(source, options.categorical, "--categorical")),
             ordered=all(are_numbered(columns[role]) or _is_listed(options, role) for role in ("obs", "action")),
+            notes=tuple(notes),
         )
 
 
@@ -115,10 +122,22 @@ def _claimed(source: Source, options: DataOptions) -> dict[str, list[str]]:
     return {role: columns[role] for role in ROLES}
 
 
+def _check_no_next_step(source: Source, options: DataOptions, columns: dict[str, list[str]]) -> None:
+    """Refuse next observations that --one-step would drop. A log with its own episodes may have them unasked."""
+    has_episodes = any(columns[role] for role in ("episode", "terminated", "truncated"))
+    if columns["next_obs"] and ("next_obs" in options.columns or not has_episodes):
+        raise InputError(
+            f"{source.name}: --one-step says that nothing follows a row, yet {listed(columns['next_obs'])} holds the "
+            "next observation. For loose transitions, pass --column episode= --episode-end timeout in place of "
+            "--one-step. If only each row's own reward matters, pass --column next_obs=."
+        )
+
+
 def _check(source: Source, options: DataOptions, columns: dict[str, list[str]]) -> None:
     if missing := [role for role in _REQUIRED if not columns[role]]:
         flags = " ".join(f"--column {role}={'NAMES' if role == 'obs' else 'NAME'}" for role in missing)
-        raise InputError(f"{source.name} has no column for {listed(missing)}. Pass {flags}. {has(source)}")
+        lower = " If a lower reward is better, as with a cost, add --minimize." * ("reward" in missing)
+        raise InputError(f"{source.name} has no column for {listed(missing)}. Pass {flags}.{lower} {has(source)}")
     for role, names in columns.items():
         if len(names) > 1 and role not in SEVERAL_COLUMNS:
             raise InputError(f'{source.name}: the role "{role}" takes one column, not {listed(names)}.')

@@ -1,7 +1,7 @@
 """Columns as a file holds them, and the way back from a row to its line."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,18 @@ class Table:
                 f"holds values of type {cells.type}. Give numbers, text, or flat lists of one length. Images are not "
                 "supported.",
             ) from None
+
+    def filtered(self, kept: np.ndarray) -> "Table":
+        """Return the rows that the mask marks. Messages still name their lines in the file."""
+        rows = np.flatnonzero(kept)
+        masks = np.split(kept, np.cumsum([part.rows for part in self.parts]))
+        return replace(
+            self,
+            columns={name: cells.filter(kept) for name, cells in self.columns.items()},
+            rows=len(rows),
+            place=lambda row: self.place(int(rows[row])),
+            parts=tuple(part.filtered(mask) for part, mask in zip(self.parts, masks, strict=False)),
+        )
 
     def keep_only(self, columns: Sequence[str]) -> None:
         """Give back the memory of text that has been converted."""

@@ -38,8 +38,10 @@ def refuse_sums(table: Table, rewards: np.ndarray, amounts: Sequence[np.ndarray]
     """An unlabelled one shows by holding the sum of the other rows, in its reward and in every amount."""
 
     def sums(values: np.ndarray) -> np.ndarray:
-        return np.isclose(values, np.nansum(values, dtype=np.float64) - values, rtol=1e-4, atol=0)
+        values = values.astype(np.float64)
+        return np.isclose(values, np.nansum(values) - values, rtol=1e-4, atol=0)
 
+    rewards = np.nan_to_num(rewards)
     if np.count_nonzero(rewards) < 5:
         return
     suspects = sums(rewards) & (rewards != 0)
@@ -47,5 +49,7 @@ def refuse_sums(table: Table, rewards: np.ndarray, amounts: Sequence[np.ndarray]
         informative = [values for values in amounts if np.count_nonzero(np.nan_to_num(values)) >= 5]
         for values in informative:
             suspects &= sums(values) | np.isnan(values)
-        if suspects.any() and (informative or (np.abs(rewards[suspects]) > 3 * np.abs(rewards[~suspects]).max()).all()):
+        if suspects.any() and (
+            informative or (np.abs(rewards[suspects]) > 3 * np.abs(rewards[~suspects]).max(initial=0)).all()
+        ):
             raise table.error(int(suspects.argmax()), _ADVICE)

@@ -180,3 +180,52 @@ def test_one_long_episode_among_many_short_ones_is_not_padded():
     tracemalloc.stop()
     assert (summary["episodes"], summary["max_length"]) == (100_001, 100_000)
     assert peak < 100e6
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"), [(["give_drug", "give_diet"], ["drug", "diet", "drug"]), (["a_10", "a_15"], [10, 15, 10])]
+)
+def test_one_hot_columns_are_a_choice_named_after_them(names, labels):
+    table = {"episode": [0, 1, 2], "obs": [0, 1, 2], names[0]: [1.0, 0, 1], names[1]: [0.0, 1, 0], "reward": [0, 0, 1]}
+    log = jo.load_dataset(table, columns={"action": names}, episode_end="terminal")
+    assert [log.action_space.user_labels[at] for at in log.action_space.positions(log.actions)] == labels
+
+
+@pytest.mark.parametrize(
+    "form", ['{{"age": {}}}', "{{'age': {}}}", '["a", "{}"]', "[0.5 {}]", "(0.5, {})", "array([{}])"]
+)
+def test_lists_and_records_as_text_are_not_taken_for_categories(form):
+    cells = [form.format(index) for index in range(20)]
+    with pytest.raises(jo.InputError, match=r"a list or a record written as text.*JSON Lines"):
+        decisions(cells)
+    assert decisions(cells, categorical="obs").observation_size == 20
+
+
+def test_ranges_and_grid_cells_are_categories():
+    assert decisions(["[0, 10]", "[10, 20]"]).observation_size == 2
+    assert decisions([f"({index}, 1)" for index in range(20)]).observation_size == 20
+
+
+def test_a_list_of_probabilities_is_no_propensity():
+    with pytest.raises(jo.InputError, match="only the entry of the action that was taken"):
+        load([row | {"propensity": "[0.75,0.25]"} for row in ROWS])
+
+
+def test_one_step_drops_no_role_that_the_user_named():
+    with pytest.raises(jo.InputError, match=r'row 0 .*"terminated" is "0", but --one-step'):
+        load(ROWS, one_step=True, columns={"terminated": "terminated"})
+    summary = jo.inspect(load(ROWS, one_step=True, columns={"step": "step"}))
+    assert '"step" orders nothing' in summary["notes"][0]
+
+
+def test_loose_transitions_keep_their_next_observations():
+    moves = [(1, "right", 2), (0, "right", 1), (2, "left", 1), (1, "left", 0), (2, "right", 2), (0, "left", 0)]
+    rewards = [0, 0, 0, 0, 10, 1]
+    rows = [{"s": s, "action": a, "reward": r, "s2": s2} for (s, a, s2), r in zip(moves, rewards, strict=True)]
+    columns = {"obs": "s", "next_obs": "s2"}
+    for one_step in (False, True):
+        with pytest.raises(jo.InputError, match="--column episode= --episode-end timeout"):
+            load(rows, columns=columns, one_step=one_step)
+    log = load(rows, columns=columns | {"episode": None}, episode_end="timeout")
+    assert log.next_observations[:, 0].tolist() == [after for _, _, after in moves]
+    assert log.has_target.all() and not log.terminated.any()

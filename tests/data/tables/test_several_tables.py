@@ -3,13 +3,16 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.loading import is_table_source
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.tables.histories import read_histories
 from jaxrl_offline.data.tables.new_rows import NewRows
-from tests.clinic import saved
+from tests.clinic import clinic_rows, saved, without
+from tests.logs import assert_same_log
 
 
 def trained_scaling():
@@ -50,3 +53,80 @@ def test_a_history_goes_on_in_the_next_table(tmp_path):
     histories, order = read_histories(tables, trained_scaling(), DataOptions(), needs_episodes=True)
     assert (histories.firsts.tolist(), order.tolist()) == ([True, False], [0, 1])
     np.testing.assert_array_equal([histories.actions[1], histories.rewards[1]], [1, 5])
+
+
+def visits(ids, steps, last=None):
+    """A row for each id and step, which earns its step's number. The step `last` terminates."""
+    return [
+        {"episode": id, "step": step, "obs": 0.5 * at, "action": "ab"[at % 2], "reward": at, "terminated": step == last}
+        for id in ids
+        for at, step in enumerate(steps)
+    ]
+
+
+def test_steps_that_carry_on_in_the_next_file_are_one_episode(tmp_path):
+    paths = [
+        saved(tmp_path / "a.csv", visits(range(4), [0, 1])),
+        saved(tmp_path / "b.csv", visits(range(4), [2, 3], 3)),
+    ]
+    for order in (paths, paths[::-1]):
+        summary = jo.inspect(order)
+        assert (summary["episodes"], summary["terminated"], summary["mean_return"]) == (4, 4, 2)
+    assert jo.load_dataset(paths, ids="separate").episodes == 8
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(0, 2), min_size=18, max_size=18))
+def test_a_log_divided_between_files_in_any_way_equals_the_whole(files):
+    rows = visits([0, 1, 2], range(6), last=5)
+    parts = [[row for row, file in zip(rows, files, strict=True) if file == each] for each in set(files)]
+    joined, whole = jo.load_dataset(parts), jo.load_dataset(rows)
+    assert joined.episode_lengths.tolist() == [6, 6, 6]
+    assert joined.rewards.tolist() == whole.rewards.tolist()
+
+
+def test_named_episodes_with_timestamps_go_on_until_their_flag():
+    rows = [row | {"episode": f"mrn{4711 + int(row['episode'][1:])}"} for row in clinic_rows()]
+    assert_same_log(jo.load_dataset([rows[:4], rows[4:]]), jo.load_dataset(rows))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (visits(range(3), [0, 1]), visits(range(3), [0, 1, 2], 2)),
+        (visits(range(3), [0, 1]), visits(range(3), [1, 2])),
+        (visits(range(3), [100, 107], 107), visits(range(3), [300, 302], 302)),
+        (visits(range(3), [100, 107]), visits(range(3), [300, 302])),
+        (without(visits(range(3), [0, 1]), "step"), without(visits(range(3), [0, 1]), "step")),
+    ],
+)
+def test_files_that_number_their_own_episodes_stay_apart(first, second):
+    assert jo.load_dataset([first, second]).episodes == 6
+
+
+def test_ids_that_may_or_may_not_go_on_need_the_option():
+    parts = [visits(["ann", "bob"], [100, 107]), visits(["ann", "bob"], [300, 302])]
+    with pytest.raises(jo.InputError, match=r'episode "ann".*--ids shared'):
+        jo.load_dataset(parts)
+    assert [jo.load_dataset(parts, ids=ids).episodes for ids in ("shared", "separate")] == [2, 4]
+
+
+def test_files_that_overlap_are_refused():
+    with pytest.raises(jo.InputError, match="Remove rows that two files both hold"):
+        jo.load_dataset([visits(range(3), [0, 1, 2]), visits(range(3), [2, 3], 3)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "ids", "expected"),
+    [
+        (["Lyon", "Oslo"], ["Bern", "Oslo"], None, [1, 2, 0, 2]),
+        (["Lyon", "Oslo"], ["Bern", "Oslo"], "separate", [0, 1, 2, 3]),
+        ([0, 1], [0, 1], None, [0, 1, 2, 3]),
+        ([0, 1], [0, 1], "shared", [0, 1, 0, 1]),
+    ],
+)
+def test_a_named_group_is_one_group_in_every_file(first, second, ids, expected):
+    parts = [
+        [row | {"group": groups[row["episode"]]} for row in visits(range(2), [0, 1], 1)] for groups in (first, second)
+    ]
+    assert jo.load_dataset(parts, ids=ids).groups.tolist() == expected
