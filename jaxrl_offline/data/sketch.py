@@ -1,5 +1,6 @@
 """A sample of a log's episodes, by which to know them again in a log that is not the very same."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -61,7 +62,7 @@ class Sketch:
             return False
         pairs = len(sample) * len(hashes)
         none_repeats = not self.recurrence and not self.common and np.diff(hashes).all()
-        if none_repeats and pairs * _chance_of_equal_starts(buffer) < FALSE_ALARMS:
+        if none_repeats and pairs * _chance_of_equal_observations(buffer) < FALSE_ALARMS:
             return True
         # The recurrence rests on few repeats, so one more is allowed for among the pairs within the two logs.
         rate = self.recurrence + 2 / (self.episodes**2 + len(hashes) ** 2)
@@ -90,13 +91,17 @@ class Sketch:
         return bool(len(sample) > 10 and chdtr(len(sample) - 1, squares.sum()) < FALSE_ALARMS)
 
 
-def _chance_of_equal_starts(buffer: ReplayBuffer) -> float:
-    """Estimate the chance that two episodes start with the same observation, if its columns are independent."""
-    starts, chance = buffer.observations[buffer.first_rows[:UNIQUE_SAMPLE]], 1.0
-    for column in starts.T:
-        counts = np.unique(column, return_counts=True)[1]
-        chance *= float(counts @ (counts - 1) + 2) / (len(starts) * (len(starts) - 1) + 2)
-    return chance
+def _chance_of_equal_observations(buffer: ReplayBuffer) -> float:
+    """Estimate the chance that two observations are equal. Where none are, take their columns to be independent."""
+    rows = buffer.observations[:: -(-buffer.steps // UNIQUE_SAMPLE)]
+    pairs = len(rows) * (len(rows) - 1)
+
+    def equal_pairs(values: np.ndarray) -> int:
+        counts = np.unique(values, return_counts=True)[1]
+        return int(counts @ (counts - 1))
+
+    by_column = math.prod((equal_pairs(column) + 2) / (pairs + 2) for column in rows.T)
+    return max(by_column, equal_pairs(row_hashes([rows])) / max(pairs, 1))
 
 
 def _written(numbers: np.ndarray) -> str:
