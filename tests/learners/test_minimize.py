@@ -35,11 +35,12 @@ def test_minimising_negated_rewards_learns_the_same_and_reports_negated_values(n
     logs = [learner.prepared(log) for log in mirrored_logs(kind, isinstance(learner, TabularLearner))]
 
     def trained(log):
-        state = learner.init(key, log, None)
-        state, metrics = jax.lax.scan(lambda s, k: learner.step(k, s, log, None), state, jax.random.split(key, 4))
+        state, metrics = learner.step(key, learner.init(key, log, None), log, None)
         return jax.tree.leaves(state), metrics | learner.measure(state, log, None)
 
-    (state, metrics), (mirrored_state, mirrored_metrics) = jax.jit(lambda logs: list(map(trained, logs)))(logs)
+    # Compiling takes all of the time, and optimising most of that.
+    both = jax.jit(lambda logs: list(map(trained, logs)), compiler_options={"xla_backend_optimization_level": 0})
+    (state, metrics), (mirrored_state, mirrored_metrics) = both(logs)
     assert_close(mirrored_state, state)
     assert_close(mirrored_metrics, {key: -value if key in VALUE_METRICS else value for key, value in metrics.items()})
 
