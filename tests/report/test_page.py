@@ -45,6 +45,7 @@ def clinic(seed):
     states, actions = rng.integers(2, size=(2, 1500))
     rewards = (states == actions) + rng.normal(size=1500)
     table = pa.table({LABELS[0]: states, LABELS[1]: 1 - states, "action": actions, "reward": rewards})
+    table = table.append_column("cost", [1.0 + actions])
     return jo.load_dataset(table, one_step=True, actions="discrete", columns={"obs": LABELS})
 
 
@@ -76,6 +77,8 @@ def test_the_page_holds_the_results(report):
     assert f"|wdr|{estimate.value:.4g}|{estimate.low:.4g}|{estimate.high:.4g}|" in text
     assert f"Logged: {evaluation.logged_value:.4g}" in text
     assert f"Verdict: {improved.verdict}" in text
+    cost = improved.cost.candidate
+    assert f"|candidate's cost|{cost.value:.4g}|{cost.low:.4g}|{cost.high:.4g}|" in text
     assert "effective sample" in text
     assert f"An evaluation of {improved.run.learner.name} in {improved.run.path} at step" in text
 

@@ -55,8 +55,12 @@ def improvement_section(result: StoredImprovement) -> Iterator[Element]:
     yield element("p", f"{result.chosen}, on {result.episodes['test']:,} untouched episodes, {objective_text(result)}.")
     tested = {"logging policy": result.baseline, "candidate": result.candidate}
     yield from _chart(tested, result.baseline.value)
-    rows = [[name, each.value, each.low, each.high] for name, each in (tested | {"gain": result.gain}).items()]
-    yield table(["", "value", "low", "high"], rows)
+    listed = tested | {"gain": result.gain}
+    if cost := result.cost:
+        listed |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
+    yield table(["", "value", "low", "high"], [[name, e.value, e.low, e.high] for name, e in listed.items()])
+    if result.minimize:
+        yield from notes("A lower return is better, so a negative gain is an improvement.")
     yield from notes(*_overlap_lines(result.overlap))
 
 
