@@ -3,11 +3,13 @@
 import json
 from dataclasses import asdict
 
+import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
+import tests.runs.probes  # noqa: F401
 from jaxrl_offline.ope.results import Estimate, Overlap, Unsupported
 from jaxrl_offline.report.page.redaction import redacted
 from tests.logs import TINY, one_step_log
@@ -55,7 +57,7 @@ def test_a_rare_label_and_a_verdicts_examples_stay_out(tmp_path):
     overlap = Overlap(unsupported_share=0.09, unsupported=[Unsupported("[income=7351]", '"rest"', 0.09)])
     stored = {"verdict": "inconclusive", "reason": QUOTED, "gamma": 1, "horizon": 1, "chosen": "bcql"}
     stored |= dict.fromkeys(["baseline", "candidate", "gain"], asdict(Estimate(refused=QUOTED)))
-    stored |= {"overlap": asdict(overlap), "episodes": {"test": 100}}
+    stored |= {"overlap": asdict(overlap), "episodes": {"test": 100}, "step": 2}
     (tmp_path / "run" / "improvement.json").write_text(json.dumps(stored))
     page = page_of(tmp_path / "run")
     assert "Verdict: inconclusive" in page
@@ -66,12 +68,16 @@ def test_a_rare_label_and_a_verdicts_examples_stay_out(tmp_path):
 def test_the_extremes_of_continuous_actions_stay_out(tmp_path):
     log = one_step_log(np.arange(50), np.linspace(-6173.5, 8429.5, 50), np.zeros(50))
     jo.train(TINY["bc"], log, steps=2, out=tmp_path / "run")
-    record = json.loads((path := tmp_path / "run" / "run.json").read_text())
-    record["settings"]["env"] = "Nowhere-v0"
-    path.write_text(json.dumps(record))
     page = page_of(tmp_path / "run")
-    assert "could not be played in Nowhere-v0" in page
+    assert "Actions: 1 continuous" in page
     assert not [planted for planted in ("6173.5", "8429.5") if planted in page]
+
+
+def test_why_a_run_cannot_be_simulated_goes_to_the_terminal(tmp_path, monkeypatch, caplog):
+    jo.train(TINY["bcql"], jo.collect("Drip-v0", steps=12), env="Drip-v0", steps=2, out=tmp_path / "run")
+    monkeypatch.delitem(gym.registry, "Drip-v0")
+    assert "it could not be played in Drip-v0. The command rollout says why.<" in page_of(tmp_path / "run")
+    assert "was not simulated" in caplog.text
 
 
 @pytest.mark.parametrize(
