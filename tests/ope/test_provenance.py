@@ -147,3 +147,11 @@ def test_a_policy_whose_rewards_were_not_scaled_knows_its_episodes():
     own, fresh = (random_log("continuous", seed) for seed in (0, 1))
     policy = jo.train(TINY["iql"].replace(reward_scaling="none"), own, steps=1, progress=False).policy()
     assert (seen(policy, first(own, 3)), seen(policy, fresh)) == (True, False)
+
+
+def test_a_table_is_recognised_when_its_rewards_are_read_another_way():
+    rng = np.random.default_rng(0)
+    cells = {"episode": np.arange(300) // 3, "obs": rng.normal(size=300), "action": rng.choice(list("ab"), 300)}
+    table = pa.table(cells | {"step": np.arange(300) % 3, "reward": rng.normal(size=100).repeat(3)})
+    steps, final = (jo.load_dataset(table, rewards=way, episode_end="terminal") for way in ("steps", "final"))
+    assert Sketch.of(steps).shares_episodes_with(first(final, 5))
