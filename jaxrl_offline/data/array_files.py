@@ -1,15 +1,21 @@
 """HDF5, NPZ and NPY files, as arrays under the flat layout's roles. Nothing here unpickles."""
 
 import math
-from collections.abc import Iterable
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from jaxrl_offline.data import columns
-from jaxrl_offline.data.flat import keys_by_role
-from jaxrl_offline.data.limits import check_fits_memory
+from jaxrl_offline.data.arrays import check_lengths
+from jaxrl_offline.data.damage import check_zip_method, reading_bytes
+from jaxrl_offline.data.flat import end_to_end, keys_by_role
+from jaxrl_offline.data.limits import check_expansion, check_fits_memory
 from jaxrl_offline.errors import InputError
 
 _BCQ_ROLES = {
@@ -20,35 +26,48 @@ _BCQ_ROLES = {
     "not_done": "terminated",
 }
 _BCQ_PARTS = (*_BCQ_ROLES, "ptr")
+_D3RLPY_KEY = re.compile(r"num_episodes|(observations|actions|rewards|terminated)(_\d+){1,2}")
 
 
 def read_hdf5(path: Path) -> dict[str, Any]:
     import h5py
 
-    with h5py.File(path, "r") as file:
-        if "num_episodes" in file and "columns" in file:
-            return _read_d3rlpy_dump(file)
-        datasets = {role: file[key] for role, key in keys_by_role(file).items()}
-        for dataset in datasets.values():
-            if not isinstance(dataset, h5py.Dataset):
-                raise InputError(f'"{dataset.name[1:]}" is a group. It must be one array with a row per step.')
-        check_fits_memory(_size_of(datasets.values()))
-        return {role: dataset[()] for role, dataset in datasets.items()}
+    with reading_bytes():
+        file = h5py.File(path, "r")
+    with file:
+        with reading_bytes():
+            names = list(file)
+        if "num_episodes" in names and "columns" in names:
+            return _read_d3rlpy_dump(_read_datasets(file, [name for name in names if _D3RLPY_KEY.fullmatch(str(name))]))
+        keys = keys_by_role(names)
+        arrays = _read_datasets(file, list(keys.values()))
+        return {role: arrays[key] for role, key in keys.items()}
+
+
+def check_hdf5_size(file: Any, keys: Iterable[str]) -> None:
+    """Refuse those of an h5py file's arrays, unread, that are too large for the memory or for the file."""
+    import h5py
+
+    with reading_bytes():
+        datasets = (item for key in keys if isinstance(item := file[key], h5py.Dataset))
+        layouts = [(each.shape or (), each.chunks or (), each.dtype, each.id.get_storage_size()) for each in datasets]
+        file_size = file.id.get_filesize()
+    # A chunk is unpacked whole, however little of it the dataset uses.
+    size = sum(max(_size_of(shape, dtype), math.prod(chunk) * dtype.itemsize) for shape, chunk, dtype, _ in layouts)
+    check_fits_memory(size)
+    check_expansion(size, min(sum(stored for *_, stored in layouts), file_size))
 
 
 def read_npz(path: Path) -> dict[str, Any]:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-        keys = keys_by_role(file)
-        assert file.zip
-        sizes = {member.filename.removesuffix(".npy"): member.file_size for member in file.zip.infolist()}
-        check_fits_memory(sum(sizes[key] for key in keys.values()))
-        arrays = {}
-        for role, key in keys.items():
-            try:
-                arrays[role] = file[key]
-            except ValueError as error:
-                raise _not_plain(key, error) from None
-        return arrays
+    with reading_bytes():
+        archive = zipfile.ZipFile(path)
+    with archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        used = {role: members[key] for role, key in keys_by_role(members).items()}
+        for member in used.values():
+            check_zip_method(member)
+        openers = {role: (member.filename, partial(archive.open, member)) for role, member in used.items()}
+        return _read_npy_files(openers, min(sum(each.compress_size for each in used.values()), path.stat().st_size))
 
 
 def bcq_prefix(path: Path) -> Path | None:
@@ -69,45 +88,81 @@ def read_bcq_buffer(prefix: Path) -> dict[str, Any]:
     for file in files.values():
         if not file.is_file():
             raise InputError(f"{file.name} is missing. A BCQ buffer is six files: {', '.join(_BCQ_PARTS)}.")
-    check_fits_memory(sum(file.stat().st_size for file in files.values()))
-    parts = {}
-    for part, file in files.items():
-        try:
-            parts[part] = np.load(file, allow_pickle=False)
-        except ValueError as error:
-            raise _not_plain(file.name, error) from None
-    parts["not_done"] = ~columns.flags("not_done", parts["not_done"])
+    openers = {part: (file.name, partial(file.open, "rb")) for part, file in files.items()}
+    parts = _read_npy_files(openers, sum(file.stat().st_size for file in files.values()))
+    pointer = parts.pop("ptr")
+    if pointer.size != 1 or pointer.dtype.kind not in "iuf" or not 0 <= pointer.item() < 2**63:
+        raise InputError(f"{files['ptr'].name} must hold one number, the row that would be written next.")
+    parts = {part: columns.numbers(part, values) for part, values in parts.items()}
     # A full buffer overwrites its oldest rows, so that time starts at the pointer.
-    oldest = int(parts["ptr"].item())
+    oldest = int(pointer.item())
+    is_unfilled = oldest > 0 and not any(values[oldest:].any() for values in parts.values())
+    parts["not_done"] = ~columns.flags("not_done", parts["not_done"])
+    if is_unfilled:  # Rows that were never written are left as zeros, and not as terminations.
+        parts["not_done"][oldest:], oldest = False, 0
     return {role: np.roll(parts[part], -oldest, axis=0) for part, role in _BCQ_ROLES.items()}
 
 
-def _read_d3rlpy_dump(file: Any) -> dict[str, Any]:
+def _read_datasets(file: Any, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    import h5py
+
+    with reading_bytes():
+        datasets = {key: file[key] for key in keys}
+    for key, dataset in datasets.items():
+        if not isinstance(dataset, h5py.Dataset):
+            raise InputError(f'"{key}" is a group. It must be one array with a row per step.')
+    check_hdf5_size(file, keys)
+    with reading_bytes():
+        return {key: dataset[()] for key, dataset in datasets.items()}
+
+
+def _read_npy_files(files: Mapping[str, tuple[str, Callable[[], Any]]], stored: int) -> dict[str, np.ndarray]:
+    """Read arrays, each given as its name and a function that opens it, once their headers show that they fit."""
+    size = 0
+    for name, opener in files.values():
+        with reading_bytes(), opener() as stream:
+            is_first_version = npy.read_magic(stream) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
+        if dtype.hasobject:
+            raise InputError(
+                f'"{name.removesuffix(".npy")}" is not a plain array of numbers. Pickled objects are never loaded.'
+            )
+        size += _size_of(shape, dtype)
+    check_fits_memory(size)
+    check_expansion(size, stored)
+    arrays = {}
+    for key, (_, opener) in files.items():
+        with reading_bytes(), opener() as stream:
+            arrays[key] = npy.read_array(stream, allow_pickle=False)
+    return arrays
+
+
+def _read_d3rlpy_dump(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Arrays by episode, with as many observations as actions. A tuple's parts are joined in their order."""
-    check_fits_memory(_size_of(file.values()))
-    episodes = range(int(file["num_episodes"][()]))
+    episodes = range(int(columns.scalars("num_episodes", np.ravel(arrays["num_episodes"]))[0]))
     if not episodes:
         raise InputError("it holds no episodes.")
     parts = 0
-    while f"observations_0_{parts}" in file:
+    while f"observations_0_{parts}" in arrays:
         parts += 1
-
-    def joined(name: str, suffix: str = "") -> np.ndarray:
-        return np.concatenate([file[f"{name}_{episode}{suffix}"][()] for episode in episodes])
-
     suffixes = [f"_{part}" for part in range(parts)] or [""]
-    observations = np.hstack([columns.vectors("observations", joined("observations", end)) for end in suffixes])
-    last_rows = np.cumsum([len(file[f"rewards_{episode}"]) for episode in episodes]) - 1
-    terminated, truncated = np.zeros((2, last_rows[-1] + 1), bool)
-    terminated[last_rows] = [bool(file[f"terminated_{episode}"][()]) for episode in episodes]
-    truncated[last_rows] = True
-    arrays = {"observations": observations, "terminated": terminated, "truncated": truncated}
-    return arrays | {name: joined(name) for name in ("actions", "rewards")}
+
+    def checked(key: str) -> np.ndarray:
+        if key not in arrays:
+            raise InputError(f'key "{key}" is missing, though "num_episodes" is {len(episodes):,}. Save it again.')
+        return columns.numbers(key, np.atleast_1d(arrays[key]))
+
+    by_episode = []
+    for episode in episodes:
+        keys = [f"rewards_{episode}", f"actions_{episode}", *(f"observations_{episode}{end}" for end in suffixes)]
+        own = {key: checked(key) for key in keys}
+        check_lengths(own)
+        rewards, actions, *observations = (array.reshape(len(array), -1) for array in own.values())
+        last = np.arange(len(rewards)) == len(rewards) - 1
+        flags = {"terminated": last & checked(f"terminated_{episode}").any(), "truncated": last}
+        by_episode.append({"observations": np.hstack(observations), "actions": actions, "rewards": rewards} | flags)
+    return end_to_end(by_episode)
 
 
-def _size_of(datasets: Iterable[Any]) -> int:
-    return sum(math.prod(dataset.shape or ()) * max(dataset.dtype.itemsize, 4) for dataset in datasets)
-
-
-def _not_plain(name: str, error: Exception) -> InputError:
-    return InputError(f'"{name}" is not a plain array of numbers ({error}). Pickled objects are never loaded.')
+def _size_of(shape: Sequence[int], dtype: np.dtype) -> int:
+    return math.prod(shape) * max(dtype.itemsize, 4)

@@ -1,6 +1,6 @@
 """The flat layout of D4RL, d3rlpy v1 and stable-baselines: one array per quantity, episodes end to end."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,15 @@ def keys_by_role(keys: Iterable[str]) -> dict[str, str]:
             advice = ' Store true ends as "terminals" and time-outs as "timeouts".' if role == "terminated" else ""
             raise InputError(f'key "{_SPELLINGS[role][0]}" is missing. Found: {listed or "no keys"}.{advice}')
     return found
+
+
+def end_to_end(episodes: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
+    """Return the arrays that every episode has, joined into the flat layout."""
+    shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
+    for number, episode in enumerate(episodes):
+        if unlike := [key for key in shared if episode[key].shape[1:] != episodes[0][key].shape[1:]]:
+            raise InputError(f"the {unlike[0]} of episode {number} have another width than episode 0's. Remove it.")
+    return {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
 
 
 def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) -> ReplayBuffer:

@@ -13,6 +13,14 @@ MAX_DISCRETE_ACTIONS = 1000
 MAX_CATEGORIES = 1000
 MAX_COLUMNS = 10_000
 """Of a table, and also of the features that its columns become."""
+MAX_NAME_LENGTH = 500
+"""Of a column that comes out of lists and records, whose name holds every key on the way."""
+MAX_LINE_BYTES = 1 << 22
+MAX_EMPTY_ROWS = 1 << 20
+"""As many as a whole spreadsheet has."""
+MAX_EXPANSION = 100
+SMALL_BYTES = 300_000_000
+"""Data of more than this may be at most `MAX_EXPANSION` times as large as its file."""
 
 MEMORY_VARIABLE = "JAXRL_OFFLINE_MEMORY_GB"
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -43,6 +51,16 @@ def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "U
             f"{what} {size_text(size)}; the limit is a quarter of this machine's memory, or of its job's or "
             f"container's: {size_text(limit)}. {remedy} or more memory. If this process may really use more than "
             f"{size_text(usable_memory())}, set {MEMORY_VARIABLE}."
+        )
+
+
+def check_expansion(size: int, stored: int, name: object = None) -> None:
+    """Refuse a small file that would fill the memory. `stored` is the bytes that it takes on disk."""
+    if size > max(SMALL_BYTES, MAX_EXPANSION * stored):
+        raise InputError(
+            f"{'' if name is None else f'{name}: '}it unpacks to at least {size_text(size)}, more than "
+            f"{MAX_EXPANSION} times what it takes on disk. If it is a real log, store it without compression, as "
+            "plain CSV, NPZ or HDF5."
         )
 
 

@@ -1,8 +1,6 @@
 """Tell what kind of dataset a source is, and hand it to its reader."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from jaxrl_offline.data import array_files, minari_datasets
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.damage import NO_PERMISSION
 from jaxrl_offline.data.episodes import unexplained_repeats
 from jaxrl_offline.data.flat import buffer_from_flat, keys_by_role
 from jaxrl_offline.data.joining import joined_files
@@ -28,9 +27,6 @@ from jaxrl_offline.errors import InputError
 
 # A file or folder, a Minari id, a pandas, Polars or Arrow frame, a dictionary of flat arrays, or a list of such.
 Data: TypeAlias = Any
-
-# What the libraries raise on a damaged file; minari checks its metadata with assertions.
-_DAMAGE = (OSError, EOFError, KeyError, RuntimeError, ValueError, AssertionError, zipfile.BadZipFile, zlib.error)
 
 
 def load_dataset(
@@ -142,10 +138,8 @@ def _read_arrays(data: ReplayBuffer | Data, options: DataOptions) -> ReplayBuffe
         buffer = _read(path, options).replace(path=str(path), options=options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path}: cannot be read; it may be cut off or damaged ({error}). Copy or save it again."
-        ) from None
+    except PermissionError:  # Of a folder, while looking for the dataset in it.
+        raise InputError(f"{path}: {NO_PERMISSION}") from None
     if options.columns or options.one_step:
         raise InputError(f"{path}: --column and --one-step are for tables, and this holds arrays. Leave them out.")
     return buffer

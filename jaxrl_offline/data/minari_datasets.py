@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_offline.data.array_files import check_hdf5_size
 from jaxrl_offline.data.arrays import array_keywords, from_arrays, with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.damage import read_lazily, reading_bytes
 from jaxrl_offline.data.episodes import PLURALS, optional_columns
+from jaxrl_offline.data.flat import end_to_end
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.options import DataOptions
@@ -47,18 +50,24 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
     from jaxrl_offline.data.structured import FlatObservations, action_kind
 
     storages = minari_library().dataset.minari_storage.MinariStorage
+    with reading_bytes():
+        metadata = dict(storages.read_raw_metadata(folder))
     # Without stored spaces, minari would import and run whatever simulator the file names.
-    if not {"observation_space", "action_space"} <= storages.read_raw_metadata(folder).keys():
+    if not {"observation_space", "action_space"} <= metadata.keys():
         raise InputError("its metadata.json lacks the spaces, and the simulator is never run. Save it again.")
-    storage = storages.read(folder)
+    with reading_bytes():
+        storage = storages.read(folder)
+        total_steps, total_episodes = int(storage.total_steps), int(storage.total_episodes)
     flat, kind = FlatObservations(storage.observation_space), action_kind(storage.action_space)
     flat.refuse_images()
-    check_fits_memory(4 * int(storage.total_steps) * 2 * len(flat.names))
-    if not storage.total_episodes:
+    check_fits_memory(4 * total_steps * 2 * len(flat.names))
+    if total_episodes < 1:
         raise InputError("it holds no episodes.")
+    if (file := folder / "main_data.hdf5").is_file():
+        _check_size(file)
 
     episodes, early_flags, after_the_end = [], 0, 0
-    for episode in storage.get_episodes(range(storage.total_episodes)):
+    for episode in read_lazily(storage.get_episodes(range(total_episodes))):
         own = _episode_arrays(episode, flat)
         terminations = np.ravel(episode["terminations"]).astype(bool)
         steps, end = len(terminations), int(terminations.argmax()) + 1
@@ -67,9 +76,7 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
             own["truncated"], steps, after_the_end = own["terminated"], end, after_the_end + steps - end
         episodes.append(own)
         early_flags += bool(terminations[: steps - 1].any() or np.any(episode["truncations"][: steps - 1]))
-    shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
-    arrays: dict[str, Any] = {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
-    buffer = from_arrays(**arrays, **array_keywords(options) | {"action_kind": options.actions or kind})
+    buffer = from_arrays(**end_to_end(episodes), **array_keywords(options) | {"action_kind": options.actions or kind})
     doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
     if kind == buffer.action_space.kind == "continuous":
         space = storage.action_space
@@ -84,10 +91,31 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
     return buffer.replace(reading=buffer.reading.merged(reading))
 
 
+def _check_size(path: Path) -> None:
+    """Measure the arrays themselves, as the metadata may be wrong."""
+    import h5py
+
+    with reading_bytes():
+        file = h5py.File(path, "r")
+    with file:
+        keys: list[str] = []
+        with reading_bytes():
+            file.visit(keys.append)
+        check_hdf5_size(file, keys)
+
+
 def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]:
     steps = len(episode["rewards"])
     if not steps:
         raise InputError(f"episode {episode['id']} has no steps. Remove it.")
+    shapes = {name: np.shape(episode[name])[:1] for name in ("actions", "terminations", "truncations")}
+    if short := [name for name, shape in shapes.items() if shape != (steps,)]:
+        raise InputError(f"episode {episode['id']} has {steps:,} rewards, but not as many {short[0]}. Remove it.")
+    if problem := flat.misfit(episode["observations"], steps + 1):
+        raise InputError(
+            f"episode {episode['id']} has {steps:,} steps, so it needs {steps + 1:,} observations, with the one after "
+            f"its last action, but {problem}. Add what is missing, or remove the episode."
+        )
     observations, last = flat.flatten(episode["observations"], (steps + 1,)), np.arange(steps) == steps - 1
     arrays = {
         "observations": observations[:-1],

@@ -44,11 +44,24 @@ class FlatObservations:
                     f"{MAX_COLUMNS:,} features: turn them into a short vector first."
                 )
 
+    def misfit(self, observations: Any, rows: int) -> str | None:
+        """Say how stored observations differ from `rows` rows of the space, or return None if they fit."""
+        for path, leaf in self._leaves.items():
+            name = "_".join(map(str, ("obs", *path)))
+            try:
+                array = np.atleast_1d(reduce(getitem, path, observations))
+            except LookupError:
+                return f'"{name}" is missing'
+            if array.dtype.kind not in "biuf" or (len(array), array.size) != (rows, rows * _width(leaf)):
+                return f'"{name}" has shape {array.shape} and type {array.dtype}'
+        return None
+
     def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        parts = [
-            np.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
-            for path, leaf in self._leaves.items()
-        ]
+        with np.errstate(over="ignore"):  # Building a log refuses the infinities, and names their place.
+            parts = [
+                np.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
+                for path, leaf in self._leaves.items()
+            ]
         return np.concatenate(parts, axis=-1)[..., self._order]
 
     def unflatten(self, rows: np.ndarray) -> Any:

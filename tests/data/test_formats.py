@@ -104,6 +104,40 @@ def test_minari_by_id_or_folder_with_nested_observations(data_format):
     assert summary["categories"] == {"obs_goal_0": [0, 2, 4]}
 
 
+def test_a_minari_episode_without_its_last_observation_is_named():
+    folder = minari_dataset(spaces.Discrete(3), [0, 1, 2])
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        del file["episode_0/observations"]
+        file["episode_0/observations"] = [0, 1]
+    with pytest.raises(jo.InputError, match="episode 0 has 2 steps, so it needs 3 observations"):
+        jo.load_dataset(folder)
+
+
+def test_a_minari_episode_ends_where_its_flag_comes_on_for_good():
+    folder = minari_dataset(spaces.Discrete(3), [0, 1, 2])
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        file["episode_0/terminations"][0] = True
+    summary = jo.inspect(folder)
+    assert (summary["steps"], summary["terminated"], summary["mean_return"], len(summary["left_out"])) == (1, 1, 1, 1)
+
+
+def test_minari_arrays_are_measured_whatever_the_metadata_says():
+    folder = minari_dataset(spaces.Discrete(3), [0, 1, 2])
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        file.create_dataset("episode_0/infos/huge", (10**8,), "f4", chunks=True)
+    with pytest.raises(jo.InputError, match=r"unpacks to|quarter"):
+        jo.load_dataset(folder)
+
+
+def test_the_unwritten_rows_of_a_bcq_buffer_are_no_terminations(tmp_path):
+    arrays = random_arrays("continuous")
+    parts = {"state": arrays["observations"], "next_state": arrays["next_observations"], "action": arrays["actions"]}
+    for part, values in (parts | {"reward": arrays["rewards"], "not_done": 1.0 - arrays["terminals"]}).items():
+        np.save(tmp_path / f"run_{part}.npy", np.concatenate([values, np.zeros_like(values)]))
+    np.save(tmp_path / "run_ptr.npy", 120)
+    assert_same_log(jo.load_dataset(tmp_path), random_log("continuous"))
+
+
 def test_minari_images_are_refused():
     minari_dataset(spaces.Box(0, 255, (32, 32, 3), np.uint8), np.zeros((3, 32, 32, 3), np.uint8))
     with pytest.raises(jo.InputError, match="Images are not supported"):

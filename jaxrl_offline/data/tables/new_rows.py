@@ -86,7 +86,8 @@ class NewRows:
 
 
 def _report_strange_amounts(name: str, schema: Schema, scaling: Scaling, observations: np.ndarray) -> None:
-    far = np.abs(observations - scaling.observation_mean) > FAR_SPREADS * scaling.observation_std
+    with np.errstate(over="ignore"):  # Beyond float32, a distance is far and a spread is wide.
+        far = np.abs(observations - scaling.observation_mean) > FAR_SPREADS * scaling.observation_std
     for index, column in enumerate(schema.observations):
         if not column.categories and far[:, index].mean() > 0.1:
             message = "%s: %s value(s) of %s lie far from the training mean of %.4g. Check the column's units."

@@ -9,7 +9,7 @@ from jaxrl_offline.data.kinds import TABLE_FORMATS, is_several, is_table, table_
 from jaxrl_offline.data.tables.delimited import delimited_source
 from jaxrl_offline.data.tables.json_lines import json_lines_source
 from jaxrl_offline.data.tables.stacking import stacked_source
-from jaxrl_offline.data.tables.streams import explaining_damage, opener_of
+from jaxrl_offline.data.tables.streams import opener_of
 from jaxrl_offline.data.tables.table import Source, check_size
 from jaxrl_offline.data.tables.typed import frame_source, parquet_source
 from jaxrl_offline.errors import InputError
@@ -28,10 +28,9 @@ def open_table(data: Any, expected: Sequence[str]) -> Source:
         raise InputError(f"{path}: not a table. Its name must end in {', '.join(TABLE_FORMATS)}.")
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}.")
-    with explaining_damage(path):
-        if kind == "parquet":
-            return parquet_source(path, opener_of(path))
-        check_size(str(path), path.stat().st_size)
-        if kind == "jsonl":
-            return json_lines_source(path, opener_of(path))
-        return delimited_source(path, opener_of(path), expected)
+    if kind == "parquet":
+        return parquet_source(path, opener_of(path, is_text=False))
+    check_size(str(path), path.stat().st_size)
+    if kind == "jsonl":
+        return json_lines_source(path, opener_of(path, is_text=True))
+    return delimited_source(path, opener_of(path, is_text=True), expected)

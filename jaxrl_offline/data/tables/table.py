@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxrl_offline.data.limits import MAX_COLUMNS, check_fits_memory
+from jaxrl_offline.data.limits import MAX_COLUMNS, MAX_EMPTY_ROWS, MAX_NAME_LENGTH, check_fits_memory
 from jaxrl_offline.data.names import quoted, tidy
 from jaxrl_offline.errors import InputError
 
@@ -109,6 +109,19 @@ def check_column_count(name: str, count: int) -> None:
             f"{name} has {count:,} columns; the limit is {MAX_COLUMNS:,}. Keep the ones that matter. "
             "Images are not supported."
         )
+
+
+def check_nested_name(name: str, column: str) -> None:
+    if len(column) > MAX_NAME_LENGTH:
+        raise InputError(
+            f"{name}: lists and records give a column {quoted(column)} whose name has more than {MAX_NAME_LENGTH} "
+            "characters. Use shorter keys and less nesting."
+        )
+
+
+def check_empty_rows(name: str, count: int) -> None:
+    if count > MAX_EMPTY_ROWS:
+        raise InputError(f"{name} has more than {MAX_EMPTY_ROWS:,} empty rows. Remove them.")
 
 
 def check_size(name: str, size: int) -> None:

@@ -9,30 +9,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from jaxrl_offline.data.damage import reading_bytes
 from jaxrl_offline.data.kinds import is_labelled_row, is_records
-from jaxrl_offline.data.limits import MAX_COLUMNS
+from jaxrl_offline.data.limits import MAX_COLUMNS, check_expansion
 from jaxrl_offline.data.names import quoted, tidy
-from jaxrl_offline.data.tables.streams import Opener, explaining_damage
-from jaxrl_offline.data.tables.table import Source, Table, check_column_count, check_size
+from jaxrl_offline.data.tables.streams import Opener
+from jaxrl_offline.data.tables.table import (
+    Source,
+    Table,
+    check_column_count,
+    check_nested_name,
+    check_size,
+    counted_row,
+)
 from jaxrl_offline.errors import InputError
 
 FRAME = "The table"
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def frame_source(frame: Any) -> Source:
+    if is_records(frame):
+        if strays := [at for at, row in enumerate(frame) if not isinstance(row, Mapping)]:
+            raise InputError(f"{FRAME}, {counted_row(strays[0])}: not a dictionary of cells, as the first row is.")
+        frame = {key: [row.get(key) for row in frame] for key in {key: None for row in frame for key in row}}
+    if hasattr(frame, "select_dtypes"):
+        frame = _with_mixed_columns_as_text(frame)
     try:
-        if is_records(frame):
-            frame = {key: [row.get(key) for row in frame] for key in {key: None for row in frame for key in row}}
-        if hasattr(frame, "select_dtypes"):
-            frame = _with_mixed_columns_as_text(frame)
         if isinstance(frame, Mapping) or is_labelled_row(frame):
             frame = {str(key): pa.array(_as_column(cells), from_pandas=True) for key, cells in frame.items()}
         table = pa.table(frame)
     except (pa.ArrowException, ValueError, TypeError) as error:
         causes = "; ".join(map(str, error.args))
         raise InputError(f"{FRAME} cannot be read ({causes}). Give each column one type and length.") from None
-    check_column_count(FRAME, table.num_columns)
-    flat = list(_flattened(table))
+    flat = _flattened(FRAME, table.column_names, table.columns)
     columns = {name: cells for name, _, cells in flat}
     return Source(
         FRAME,
@@ -47,19 +57,36 @@ def is_one_row(rows: Any) -> bool:
 
 
 def parquet_source(path: Path, opener: Opener) -> Source:
-    file = pa.parquet.ParquetFile(opener())
-    name, rows = str(path), file.metadata.num_rows
-    check_column_count(name, len(file.schema_arrow))
+    name, stream = str(path), opener()
+    with reading_bytes(name):
+        plain = pa.parquet.ParquetFile(stream)
+        schema, rows = plain.schema_arrow, plain.metadata.num_rows
+    check_column_count(name, len(schema))
+    # As dictionaries, a long text that every row repeats is measured before it is copied.
+    texts = [field.name for field in schema if field.type in _TEXT_TYPES]
+    with reading_bytes(name):
+        file = pa.parquet.ParquetFile(stream, metadata=plain.metadata, read_dictionary=texts)
+    stored = path.stat().st_size
+
     # Lists show their length only in the data.
-    head = pa.Table.from_batches([next(file.iter_batches(1000))]) if rows else file.read()
-    flat = list(_flattened(head))
+    head = dict(zip(schema.names, schema.empty_table().columns, strict=True))
+    if rows and (nested := [field.name for field in schema if pa.types.is_nested(field.type)]):
+        check_expansion(_unpacked_size(name, file, nested), stored, name)
+        with reading_bytes(name):
+            first_rows = pa.Table.from_batches([next(file.iter_batches(1000, columns=nested))])
+        head |= zip(first_rows.column_names, first_rows.columns, strict=True)
+    flat = _flattened(name, schema.names, [head[column] for column in schema.names])
     parents = {column: parent for column, parent, _ in flat}
 
     def read(wanted: Sequence[str]) -> Table:
+        fields = list(dict.fromkeys(parents[column] for column in wanted))
         check_size(name, 8 * rows * len(wanted))
-        with explaining_damage(path):
-            whole = file.read(list(dict.fromkeys(parents[column] for column in wanted)))
-        columns = {column: cells for column, _, cells in _flattened(whole)}
+        check_expansion(_unpacked_size(name, file, fields), stored, name)
+        with reading_bytes(name):
+            whole = file.read(fields)
+            whole.validate(full=True)
+        check_expansion(sum(map(_decoded_size, whole.columns)), stored, name)
+        columns = {column: cells for column, _, cells in _flattened(name, whole.column_names, whole.columns)}
         if lost := [parents[column] for column in wanted if column not in columns]:
             raise InputError(f"{name}: the lists in column {quoted(lost[0])} differ in length. Make them the same.")
         return _table(name, {column: columns[column] for column in wanted}, rows)
@@ -101,22 +128,42 @@ def _plain(cells: Any) -> Any:
     return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
 
 
-def _flattened(table: pa.Table) -> Iterator[tuple[str, str, pa.ChunkedArray]]:
-    """Each flat column's name, the name of the column that it came from, and its cells."""
-    for parent, cells in zip(table.column_names, table.columns, strict=True):
-        for name, part in _parts(tidy(parent), cells):
-            yield name, parent, part
+def _unpacked_size(name: str, file: Any, fields: Sequence[str]) -> int:
+    """Return the least that these fields of a Parquet file take in memory, from its metadata alone."""
+    with reading_bytes(name):
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+        sizes = [(chunk.path_in_schema, chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks]
+    starts = tuple(f"{field}." for field in fields)
+    return sum(max(size, 4 * values) for path, size, values in sizes if f"{path}.".startswith(starts))
 
 
-def _parts(name: str, cells: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
+def _decoded_size(cells: pa.ChunkedArray) -> int:
+    if not (pa.types.is_dictionary(cells.type) and cells.type.value_type in _TEXT_TYPES):
+        return 0
+    return sum(pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0 for part in cells.chunks)
+
+
+def _flattened(name: str, names: list[str], columns: list[pa.ChunkedArray]) -> list[tuple[str, str, pa.ChunkedArray]]:
+    """Return each flat column's name, the name of the column that it came from, and its cells."""
+    flat = []
+    for parent, cells in zip(names, columns, strict=True):
+        flat += [(column, parent, part) for column, part in _parts(name, tidy(parent), cells)]
+        check_column_count(name, max(len(flat), len(names)))
+    return flat
+
+
+def _parts(name: str, column: str, cells: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    if pa.types.is_nested(cells.type):
+        check_nested_name(name, column)
     if pa.types.is_struct(cells.type):
         for member, part in zip(cells.type, cells.flatten(), strict=True):
-            yield from _parts(f"{name}_{tidy(member.name)}", part)
+            yield from _parts(name, f"{column}_{tidy(member.name)}", part)
     elif length := _list_length(cells):
         for index in range(length):
-            yield f"{name}_{index}", pc.list_element(cells, index)
+            yield f"{column}_{index}", pc.list_element(cells, index)
     else:
-        yield name, cells
+        yield column, cells
 
 
 def _list_length(cells: pa.ChunkedArray) -> int:
