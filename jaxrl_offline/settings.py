@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from flax import struct
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from jaxrl_offline.errors import InputError, check_known
+from jaxrl_offline.errors import InputError, check_known, shortened
 
 T = TypeVar("T")
 MAX_TRIALS = 4096
+_LARGEST_FLOAT32 = 3.4e38
 
 
 def _reject_bool(value: Any) -> Any:
@@ -20,10 +21,17 @@ def _reject_bool(value: Any) -> Any:
     return value
 
 
-_number = BeforeValidator(_reject_bool)
+def _reject_overflow(value: float) -> float:
+    if abs(value) > _LARGEST_FLOAT32:
+        raise ValueError(f"input should fit a 32-bit float, which reaches {_LARGEST_FLOAT32}")
+    return value
 
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _number]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
+
+_number = BeforeValidator(_reject_bool)
+_float32 = AfterValidator(_reject_overflow)
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _float32, _number]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _float32, _number]
 Fraction = Annotated[float, Field(ge=0, le=1), _number]
 Rate = Annotated[float, Field(gt=0, le=1), _number]
 Level = Annotated[float, Field(gt=0, lt=1), _number]
@@ -32,7 +40,7 @@ Bins = Annotated[int, Field(ge=2, le=1000), _number]
 Size = Annotated[int, Field(ge=1, le=65_536), _number]
 Seed = Annotated[int, Field(ge=0, le=10**9), _number]
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS), _number]
-Finite = Annotated[float, Field(allow_inf_nan=False), _number]
+Finite = Annotated[float, Field(allow_inf_nan=False), _float32, _number]
 Refits = Annotated[int, Field(ge=5, le=1000), _number]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]
 
@@ -52,7 +60,8 @@ def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") ->
         name = str(first["loc"][0])
         cause = "input should be a list, such as [64,64]" if first["type"] == "tuple_type" else first["msg"]
         cause = cause.removeprefix("Value error, ")
-        raise InputError(f'Setting "{prefix}{name}" is {values.get(name)!r}: {cause[0].lower()}{cause[1:]}.') from None
+        value = shortened(repr(values.get(name)))
+        raise InputError(f'Setting "{prefix}{name}" is {value}: {cause[0].lower()}{cause[1:]}.') from None
 
 
 def settings_of(instance: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from jaxrl_offline.cli import (
     train,
 )
 from jaxrl_offline.cli.jax_setup import keep_compiled_programs, use_every_core
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, refusing_a_full_disk, refusing_a_full_memory
 
 app = typer.Typer(
     help="Offline reinforcement learning: train many seeds from a log, restore them, evaluate them.",
@@ -61,7 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_AboveProgressBars()], False
     logger.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="jaxrl-offline")
+        with refusing_a_full_disk("The output"), refusing_a_full_memory("Use a smaller log, or a larger machine."):
+            app(arguments, prog_name="jaxrl-offline")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

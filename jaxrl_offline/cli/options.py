@@ -65,4 +65,4 @@ def show(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
     from jaxrl_offline.runs.metrics import strict_json
 
     content = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result
-    print(strict_json(content, indent=2) if as_json else as_text(result))
+    print(strict_json(content, indent=2) if as_json else as_text(result), flush=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data import minari_datasets
@@ -12,8 +13,11 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import PLURALS, optional_columns, time_steps
 from jaxrl_offline.data.kinds import HDF5_SUFFIXES, table_format
 from jaxrl_offline.data.naming import action_names, column_names
-from jaxrl_offline.data.saving import appearing_whole, output_path
+from jaxrl_offline.data.saving import appearing_whole, check_room, output_path
 from jaxrl_offline.errors import InputError
+
+_HDF5_ARRAY_BYTES = 4096
+"""More than HDF5 adds to each array. Minari stores each episode's arrays apart."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,22 @@ class Destination:
     def write(self, buffer: ReplayBuffer, env: Any) -> None:
         """`buffer` is a log of `env`: numbers only, with every next observation."""
         if self.minari_id:
+            arrays_per_episode = 8 + len(jax.tree.leaves(env.observation_space.sample()))
+            _check_room_for_hdf5(buffer, self.path, arrays=buffer.episodes * arrays_per_episode)
             minari_datasets.write_minari(buffer, self.path, self.minari_id, env)
         elif table_format(self.path):
             from jaxrl_offline.data.tables.writing import write_table
 
             write_table(_table_columns(buffer), self.path)
         else:
+            _check_room_for_hdf5(buffer, self.path, arrays=16)
             _write_hdf5(buffer, self.path)
+
+
+def _check_room_for_hdf5(buffer: ReplayBuffer, path: Path, arrays: int) -> None:
+    """Make sure of the room first, because HDF5 may crash the process when a write fails."""
+    numbers = buffer.observations.size + buffer.actions.size + 4 * buffer.steps
+    check_room(path, 12 * numbers + (arrays + 4) * _HDF5_ARRAY_BYTES)
 
 
 def _id_of_folder(path: Path) -> str:

@@ -21,9 +21,18 @@ _BLOCK_STEPS = 10_000
 
 
 def record(
-    env: gym.Env, behaviour: Behaviour, steps: int | None, episodes: int | None, seed: int, advance: Callable[[], Any]
+    env: gym.Env,
+    behaviour: Behaviour,
+    steps: int | None,
+    episodes: int | None,
+    seed: int,
+    advance: Callable[[], Any],
+    is_stopped: Callable[[], bool],
 ) -> ReplayBuffer:
-    """Stop after `steps` steps, cutting the last episode off, or after `episodes`. `advance` is called for each."""
+    """Log `steps` steps or `episodes` episodes, and call `advance` for each.
+
+    Logging ends sooner once `is_stopped` says so. An episode that is then under way is cut off, as a time-out.
+    """
     flat, kind = FlatObservations(env.observation_space), action_kind(env.action_space)
     flat.refuse_images()
     row_bytes = 4 * (2 * len(flat.names) + int(np.prod(env.action_space.shape or ())) + 4)
@@ -31,8 +40,8 @@ def record(
     may_never_end = not steps and not (env.spec and env.spec.max_episode_steps)
 
     log, steps_done, episodes_done = _Log(), 0, 0
-    first_rewards = []
-    while steps_done != steps and episodes_done != episodes:
+    first_rewards, last_step = [], False
+    while not last_step and episodes_done != episodes:
         # Seeded once, so that logs with neighbouring seeds share no episodes.
         observation, info = env.reset(seed=None if episodes_done else seed)
         row, length, over = flat.flatten(observation), 0, False
@@ -43,7 +52,8 @@ def record(
             logged_action = np.array(action).ravel()  # A copy: some environments change the action in place.
             observation, reward, terminated, truncated, _ = env.step(action)
             next_row, length, steps_done = flat.flatten(observation), length + 1, steps_done + 1
-            over = terminated or truncated or steps_done == steps
+            last_step = steps_done == steps or is_stopped()
+            over = terminated or truncated or last_step
             log.add(
                 observations=row,
                 actions=logged_action,

@@ -1,5 +1,10 @@
 """Orbax checkpoints, one folder per step. Arrays are stored by name and are tied to no device layout."""
 
+import asyncio
+import errno
+import logging
+import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +17,7 @@ import orbax.checkpoint as ocp
 import tensorstore as ts
 
 from jaxrl_offline.data.limits import size_text, usable_memory
-from jaxrl_offline.errors import InputError, OutOfMemory
+from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write
 from jaxrl_offline.runs.hosts import from_every_host, is_first_host
 from jaxrl_offline.runs.sealing import Seal, checksum
 
@@ -21,6 +26,7 @@ Tree = TypeVar("Tree")
 _SEAL = "seal"
 """The seal is one of the arrays. Their index has checksums of its own, so damage cannot quietly drop it from there."""
 _DESCRIPTION = "/.zarray"
+_ORBAX_LOG = logging.getLogger("absl")
 
 
 class _Damage(Exception):
@@ -70,17 +76,33 @@ class Checkpoints:
         arrays = _by_name(tree)
         own = {name: array for name, array in arrays.items() if is_first_host() or isinstance(array, jax.Array)}
         arrays[_SEAL] = Seal(step, sum(from_every_host(checksum(own))), metrics, record).as_array()
-        self._writer = self._writer or _checkpointer(range(jax.process_count()))
-        self._writer.wait_until_finished()
-        self._prune(keep)
-        self._writer.save((self.path / str(step)).resolve(), args=ocp.args.PyTreeSave(arrays))
+        if not self._writer:
+            self._writer = _checkpointer(range(jax.process_count()))
+            _ORBAX_LOG.addFilter(_is_news)
+        with self._refusing_failed_writes():
+            self._writer.wait_until_finished()
+            self._prune(keep)
+            self._writer.save((self.path / str(step)).resolve(), args=ocp.args.PyTreeSave(arrays))
 
     def finish(self, keep: int) -> None:
         """Wait for the write in progress."""
-        if self._writer:
-            self._writer.close()
+        if writer := self._writer:
             self._writer = None
-            self._prune(keep)
+            try:
+                with self._refusing_failed_writes():
+                    writer.close()
+                    self._prune(keep)
+            finally:
+                _ORBAX_LOG.removeFilter(_is_news)
+
+    @contextmanager
+    def _refusing_failed_writes(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            if not (cause := _system_error(error)):
+                raise
+            raise cannot_write(self.path, cause) from None
 
     def _prune(self, keep: int) -> None:
         if not is_first_host():
@@ -130,6 +152,8 @@ class Checkpoints:
     def _refusing_damage(self, step: int, resuming: bool) -> Iterator[None]:
         try:
             yield
+        except OSError as error:  # Such as a lack of permission, for which nobody should remove a checkpoint.
+            raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
         except _Damage as damage:
             steps = self.steps()
             sound = next((each for each in reversed(steps) if each != step and self._is_sound(each)), 0)
@@ -162,13 +186,32 @@ def _result(reading: ts.Future) -> Any:
     try:
         return reading.result()
     except ValueError as error:  # TensorStore's one type for whatever is wrong with a file.
-        if "PERMISSION_DENIED" in str(error):
-            raise InputError(f"A checkpoint may not be read. Ask its owner for permission. ({_cause(error)})") from None
+        if (cause := _system_error(error)) and cause.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EIO):
+            raise cause from None
         raise _Damage("a file cannot be read") from None
 
 
-def _cause(error: Exception) -> str:
-    return str(error).partition(" [source locations")[0]
+def _system_error(error: BaseException | None) -> OSError | None:
+    """Return what the operating system reported, which TensorStore gives only in the text of a ValueError."""
+    if isinstance(error, OSError) and error.errno:
+        return error
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return OSError(int(code[1]), os.strerror(int(code[1]))) if code else None
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Each of orbax's threads logs a failed write with its traceback, and then passes it on to be raised."""
+    return not (record.exc_info and _system_error(record.exc_info[1]))
+
+
+class _PatientNumpyHandler(ocp.type_handlers.NumpyHandler):
+    """After a failed write it waits for the others, each of which would print that orbax's event loop is closed."""
+
+    async def _background_serialize(self, *arguments: Any, **options: Any) -> None:
+        try:
+            await super()._background_serialize(*arguments, **options)
+        finally:
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
 
 def _checkpointer(hosts: Sequence[int]) -> ocp.AsyncCheckpointer:
@@ -176,9 +219,7 @@ def _checkpointer(hosts: Sequence[int]) -> ocp.AsyncCheckpointer:
     options = ocp.options.MultiprocessingOptions(primary_host=hosts[0], active_processes=set(hosts))
     # The layout is never read back. To store it, hosts would poll for a folder, which NFS then hides for a minute.
     shards = ocp.type_handlers.ArrayHandler(array_metadata_store=None, enable_write_sharding_file=False)
-    registry = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, ocp.type_handlers.NumpyHandler()), (jax.Array, shards)
-    )
+    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, _PatientNumpyHandler()), (jax.Array, shards))
     handler = ocp.PyTreeCheckpointHandler(
         use_ocdbt=True, use_zarr3=False, multiprocessing_options=options, type_handler_registry=registry
     )

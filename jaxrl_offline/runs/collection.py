@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.progress_bar import progress_bar
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
+from jaxrl_offline.runs.signals import deferred_signals
 from jaxrl_offline.settings import Count, Fraction, NonNegative, Seed, validated
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ def collect(
     A function takes the environment's observation, and gives an action or the probabilities of discrete ones.
     `noise` is the standard deviation of Gaussian noise, and `epsilon` the chance of a uniform action.
     A name stands for one of a task's experts, who see the hidden state and so log offline episodes.
+    With `out`, Ctrl-C and SIGTERM take effect once the steps so far are written.
     """
     from jaxrl_offline.envs.behaviour import Behaviour
     from jaxrl_offline.envs.recording import record
@@ -68,11 +71,14 @@ def collect(
         raise InputError(f"The policy must be a Run, a Policy, a function or a name, not {type(policy).__name__}.")
 
     unit = "step" if steps else "episode"
-    with make_env(env, settings.time_limit) as simulator:
+    signals = deferred_signals() if destination else nullcontext(list[int]())
+    with make_env(env, settings.time_limit) as simulator, signals as stops:
         acting, regime = _policy_and_regime(policy, regime, simulator.unwrapped)
         behaviour = Behaviour(acting, simulator, settings.noise, settings.epsilon, settings.seed)
         with progress_bar(progress, desc="collecting", total=settings.steps or settings.episodes, unit=unit) as bar:
-            buffer = record(simulator, behaviour, settings.steps, settings.episodes, settings.seed, bar.update)
+            buffer = record(
+                simulator, behaviour, settings.steps, settings.episodes, settings.seed, bar.update, lambda: bool(stops)
+            )
         if regime:
             buffer = buffer.replace(offline=np.full(buffer.episodes, regime == "offline"))
         if isinstance(acting, Expert):  # They depend on the hidden state, so a real log would not have them.
@@ -82,6 +88,14 @@ def collect(
         if destination:
             destination.write(buffer, simulator)
             logger.info("Wrote %s.", destination.path)
+            if (done := buffer.steps if steps else buffer.episodes) < (asked := steps or episodes or 0):
+                logger.warning(
+                    "Stopped after %s of %s %ss, which the log holds. For more, collect with another --seed and "
+                    "--out, and give --data both logs.",
+                    f"{done:,}",
+                    f"{asked:,}",
+                    unit,
+                )
             if buffer.scaling.category_shares and not destination.minari_id:
                 logger.info("The file does not say which observations are categories: read it with --categorical.")
     return buffer

@@ -5,11 +5,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from jaxrl_offline.data.options import DataOptions
-from jaxrl_offline.errors import InputError, check_known
+from jaxrl_offline.errors import InputError, check_known, shortened
 from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
+from jaxrl_offline.runs.bounded_yaml import MAX_SIZE, parse_yaml
 from jaxrl_offline.settings import Count, Seed, TrialCount, parse_settings
 
 
@@ -50,11 +49,10 @@ class TrainConfig:
 def read_config(path: Path) -> dict[str, Any]:
     """A YAML file's settings under dotted keys."""
     try:
-        content = yaml.load(path.read_bytes(), _NoRepeatsLoader)
+        with path.open("rb") as file:
+            content = parse_yaml(file.read(MAX_SIZE + 1), path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: {_yaml_problem(error)}") from None
     if not isinstance(content, dict):
         raise InputError(f'{path}: a config is a YAML mapping of settings, such as "seeds: 8".')
     return _dotted(content)
@@ -65,12 +63,10 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
+        place = f'{flag} "{shortened(assignment)}"'
         if not equals or not text.strip():
-            raise InputError(f'{flag} "{assignment}" needs the form KEY=VALUE.')
-        try:
-            overrides |= _dotted({key.strip(): yaml.safe_load(text)})
-        except yaml.YAMLError as error:
-            raise InputError(f'{flag} "{assignment}": {_yaml_problem(error)}') from None
+            raise InputError(f"{place} needs the form KEY=VALUE.")
+        overrides |= _dotted({key.strip(): parse_yaml(text, place)})
     return overrides
 
 
@@ -130,21 +126,3 @@ def _dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
         else:
             flat["learner.name" if key == "learner" else str(key)] = value
     return flat
-
-
-def _yaml_problem(error: yaml.YAMLError) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1} is not valid YAML: {error.problem}."
-    return f"not valid YAML: {str(error).splitlines()[0]}. A config is UTF-8 text; a dataset goes after --data."
-
-
-class _NoRepeatsLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a whole `learner:` block without a word."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f'"{key.value}" is set twice', problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)

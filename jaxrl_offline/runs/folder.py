@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ import jax
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
-from jaxrl_offline.data.saving import output_path
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.data.saving import inherit_permissions, output_path
+from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write, refusing_a_full_disk
 from jaxrl_offline.runs.checkpoints import Checkpoints
 from jaxrl_offline.runs.hosts import from_every_host, is_first_host, on_first_host
 from jaxrl_offline.runs.locking import LOCK_FILES, FolderLock
@@ -71,7 +72,7 @@ class RunFolder:
         """Hold the folder for `record`'s run, which must be new there or the one that it already holds."""
         record.check_same_on_all_hosts()
         self._held_for = strict_json(asdict(record))
-        with ExitStack() as held:
+        with refusing_a_full_disk(self.path), ExitStack() as held:
             on_first_host(lambda: held.enter_context(self._claimed(record)))
             if jax.process_count() > 1:
                 self._check_hosts_share_it()
@@ -143,12 +144,18 @@ class RunFolder:
         """Replace a file in one move, so that a kill leaves the old version or the new one."""
         if not is_first_host():
             return
-        draft = self.path / _draft_of(name)
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(strict_json(content, indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        path, draft = self.path / name, self.path / _draft_of(name)
+        try:
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600 if path.exists() else 0o666)
+            with draft.open("w", encoding="utf-8") as file:
+                file.write(strict_json(content, indent=2) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            inherit_permissions(draft, path)
+            draft.replace(path)
+        except OSError as error:
+            raise cannot_write(path, error) from None
 
     @contextmanager
     def _claimed(self, record: RunRecord) -> Iterator[None]:
@@ -159,7 +166,18 @@ class RunFolder:
                 logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
             if stored is None or self.latest_step() < (record.settings.steps or 0):
                 self.write_json(RECORD, asdict(record))
-            yield
+            try:
+                yield
+            except OutOfMemory:
+                if stored is None and not self.latest_step():
+                    self._empty()
+                raise
+
+    def _empty(self) -> None:
+        """Remove a run that could not start, so that the folder takes the same command with smaller settings."""
+        for entry in self.path.iterdir():
+            if entry.name not in LOCK_FILES:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     def _check_hosts_share_it(self) -> None:
         """Refuse separate copies of the folder, in each of which a checkpoint would lack the other hosts' shards."""

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
-from jax.stages import Compiled
+from jax.stages import Compiled, Lowered
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.limits import memory_limit, size_text
+from jaxrl_offline.data.limits import check_fits_memory, memory_limit, size_text, usable_memory
 from jaxrl_offline.draws import seed_key
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, OutOfMemory
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.platforms import is_forced
 from jaxrl_offline.runs.chunk import Trials, finish_trials, init_trials, train_chunk
@@ -20,6 +20,7 @@ from jaxrl_offline.runs.placement import Placement, equal_part
 
 HEADROOM = 1.2
 """A trial is given this many times what the compiler reports, because the device's free memory fragments."""
+USE_LESS = "Use a smaller learner.batch_size or learner.hidden, or fewer trials at once."
 _TINY_STEP = 8e6
 """The batch size times the bytes of a state. DQN at 64x64 reaches it with a batch of 100."""
 
@@ -55,16 +56,39 @@ def device_memory(device: jax.Device) -> int | None:
 
 def compiled_programs(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> dict[str, Compiled]:
     """Compile everything that training runs on the devices, from shapes alone. Training reuses these compilations."""
+    return {name: program.compile() for name, program in _lowered_programs(trials, buffer, placement, length)}
+
+
+def check_states_fit_host(shapes: Any) -> None:
+    """Refuse trials whose states the host could not hold, with the copies that a checkpoint takes."""
+    try:
+        check_fits_memory(size_in_bytes(shapes), "The trials' states take", "Use fewer trials, smaller networks")
+    except InputError as error:
+        raise OutOfMemory(str(error)) from None
+
+
+def check_chunk_fits_host(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> None:
+    """Refuse a chunk that needs more memory than a CPU's process has, as Linux would grant it and then kill the run."""
+    chunk = next(each for name, each in _lowered_programs(trials, buffer, placement, length) if name == "chunk")
+    memory = chunk.compile().memory_analysis()
+    assert memory is not None
+    needed = len(placement.devices) * (memory.output_size_in_bytes + memory.temp_size_in_bytes)
+    if needed > usable_memory():
+        raise OutOfMemory(
+            f"A step of {placement.trials} trial(s) takes {size_text(needed)} of memory, and this process may use "
+            f"{size_text(usable_memory())}. {USE_LESS}"
+        )
+
+
+def _lowered_programs(
+    trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int
+) -> Iterator[tuple[str, Lowered]]:
     trials, buffer = placement.split_shapes(trials), placement.shared_shapes(buffer.for_learners())
-    init, step = init_trials.lower(trials, buffer, placement=placement), np.int32(0)
-    progress = placement.split_shapes(init.out_info)
-    lowered = {
-        "init": init,
-        "chunk": train_chunk.lower(progress, trials, buffer, step, step, placement=placement, length=length),
-    }
+    yield "init", (init := init_trials.lower(trials, buffer, placement=placement))
+    progress, step = placement.split_shapes(init.out_info), np.int32(0)
+    yield "chunk", train_chunk.lower(progress, trials, buffer, step, step, placement=placement, length=length)
     if trials.learner.has_finish():
-        lowered["finish"] = finish_trials.lower(progress, trials, buffer, placement=placement)
-    return {name: program.compile() for name, program in lowered.items()}
+        yield "finish", finish_trials.lower(progress, trials, buffer, placement=placement)
 
 
 def bytes_per_trial(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> float:
@@ -106,9 +130,9 @@ def wave_placement(
             per_device = placement.trials_per_device // 2
             continue
         if placement.trials_per_device == 1 and log + needed > memory:
-            raise InputError(
+            raise OutOfMemory(
                 f"The log and one trial take {size_text(log + needed)} of a device, of which the log {size_text(log)}, "
-                f"but {size_text(memory)} are free. Use a smaller batch, network or log with a new --out, or a larger "
+                f"but {size_text(memory)} are free. Use a smaller batch, network or log, or a larger "
                 "device. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX take more of its memory."
             )
         per_device = max(1, int((memory - log) / groups / (HEADROOM * needed)))

@@ -41,6 +41,7 @@ class HostTrials:
             footprint.state_shapes(group[0], _one_trials_log(source), jax.tree.map(itemgetter(0), inputs))
             for group, source in zip(sweep.groups, self._sources, strict=True)
         ]
+        footprint.check_states_fit_host(self.template)
         counts = [len(group) * len(sweep.seeds) for group in sweep.groups]
         # A step reads and writes its whole state, which makes the state's size a fair guide to its cost.
         self.allocations = allocate(counts, [1 + footprint.size_in_bytes(each) for each in self._shapes], jax.devices())
@@ -131,7 +132,10 @@ class HostTrials:
             return footprint.wave_placement(trials, self._sources[group], devices, self._length, min(free), sharing)
         most = max(1, at_once * len(devices) // len(allocation.devices)) if at_once else count
         tiny_steps = footprint.has_tiny_steps(trials.learner, self._shapes[group])
-        return Placement.for_trials(equal_part(count, most), devices, tiny_steps)
+        placement = Placement.for_trials(equal_part(count, most), devices, tiny_steps)
+        if not placement.accelerator:
+            footprint.check_chunk_fits_host(trials, self._sources[group], placement, self._length)
+        return placement
 
     def _on_host(self) -> dict[int, Progress]:
         """Finish and copy the states, at most once a chunk."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, cannot_write
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class FolderLock:
         except Timeout:
             raise InputError(f"{self._folder} is being written by another process. Stop it or wait for it.") from None
         except OSError as error:
-            raise InputError(f"{self._folder} cannot be written: {error.strerror}. Choose another --out.") from None
+            raise cannot_write(self._folder, error) from None
         try:
             yield
         finally:

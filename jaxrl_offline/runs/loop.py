@@ -10,12 +10,14 @@ import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.errors import refusing_a_full_memory
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.divergence import DivergenceWatch
 from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.footprint import USE_LESS
 from jaxrl_offline.runs.host_trials import HostTrials
 from jaxrl_offline.runs.hosts import from_every_host, is_first_host
 from jaxrl_offline.runs.listeners import Listener
@@ -47,6 +49,7 @@ def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | N
     )
 
 
+@refusing_a_full_memory(USE_LESS)
 def fit(
     learner: Learner,
     data: ReplayBuffer | list[ReplayBuffer] | Feed,

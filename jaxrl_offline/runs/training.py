@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.loading import Data, as_buffer
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner
@@ -18,7 +17,7 @@ from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.feed import Feed
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.footprint import size_in_bytes, state_shapes
+from jaxrl_offline.runs.footprint import check_states_fit_host, state_shapes
 from jaxrl_offline.runs.listeners import Listener, Listening
 from jaxrl_offline.runs.loop import fit, with_defaults
 from jaxrl_offline.runs.metrics import Row
@@ -69,7 +68,7 @@ def train(
         logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
     buffers = [group[0].prepared(buffer) for group in sweep.groups]
     shapes = sweep.template([state_shapes(group[0], own) for group, own in zip(sweep.groups, buffers, strict=True)])
-    check_fits_memory(size_in_bytes(shapes), "The trials' states take", "Use fewer trials, smaller networks")
+    check_states_fit_host(shapes)
 
     record = RunRecord.of(learner, buffers[0], run_settings)
     if not folder:  # A folder checks this when it is claimed.

@@ -1,3 +1,6 @@
+import itertools
+import signal
+
 import gymnasium as gym
 import minari
 import numpy as np
@@ -145,3 +148,23 @@ def test_bad_requests(options, message, tmp_path, monkeypatch):
     with pytest.raises(jo.InputError, match=message):
         jo.collect("CartPole-v1", **options)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("amount", [{"steps": 1000}, {"episodes": 1000}])
+def test_a_stop_signal_keeps_the_steps_so_far(amount, tmp_path, caplog):
+    calls = itertools.count(1)
+
+    def policy(observation):
+        if next(calls) == 8:
+            signal.raise_signal(signal.SIGTERM)
+        return 3
+
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jo.collect("tests.runs.probes:Drip-v0", policy, out=tmp_path / "log.h5", **amount)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    log = jo.load_dataset(tmp_path / "log.h5")
+    assert (log.episode_lengths.tolist(), log.terminated.any()) == ([3, 3, 2], False)
+    assert ("Stopped after 8 of 1,000 steps" if "steps" in amount else "after 3 of 1,000 episodes") in caplog.text
