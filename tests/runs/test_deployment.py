@@ -95,3 +95,10 @@ def test_export_writes_nothing_that_passes_for_a_part_of_a_run(run, tmp_path):
         with pytest.raises(jo.InputError, match="Choose another --out"):
             jo.export(run, out)
     assert jo.export(run, run.path / "policy.jax")["verdict"] is None
+
+
+def test_replaced_predictions_stay_private(run, tmp_path):
+    jo.predict(run, {"prob_a": 0}, out=tmp_path / "out.csv")
+    (tmp_path / "out.csv").chmod(0o600)
+    jo.predict(run, {"prob_a": 0}, out=tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").stat().st_mode & 0o777 == 0o600
