@@ -165,7 +165,7 @@ class Recording:
         before, at, after = (self.observations[rows + shift].astype(np.float64) for shift in (-1, 0, 1))
         arrivals, departures = ((states == first).all(axis=1).sum() for states in (after, at))
         if arrivals + departures >= 5:  # States recur, so they may be labels, between which there is no distance.
-            return bool(arrivals >= 10 + 4 * departures or (arrivals == len(rows) and not departures))
+            return bool(arrivals >= 10 + 20 * departures or (arrivals == len(rows) and not departures))
         spread = np.concatenate([before, at, after]).std(axis=0)
 
         def distance(steps: np.ndarray) -> np.ndarray:
