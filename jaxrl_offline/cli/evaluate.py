@@ -13,11 +13,15 @@ _LOOP_SETTINGS = ("steps", "seed", "checkpoint_every", "keep_checkpoints")
 
 @with_reading_options
 def evaluate(
-    data: Annotated[str, Option("--data", metavar="DATA", help="The log to estimate from.")],
+    data: Annotated[list[str], Option("--data", metavar="DATA", help="The log to estimate from. Repeat to join.")],
     run: Annotated[Path | None, Argument(metavar="[RUN]", help="A folder written by train or improve.")] = None,
     target: Annotated[
         str | None,
-        Option("--target", metavar="TARGET", help="In place of a run: uniform, or probability columns such as 'pi_*'."),
+        Option(
+            "--target",
+            metavar="TARGET",
+            help="In place of a run: uniform, probability columns ('pi_*') or a column of actions.",
+        ),
     ] = None,
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,

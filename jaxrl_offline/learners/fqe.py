@@ -21,6 +21,11 @@ from jaxrl_offline.settings import Count, Positive, Rate, Size, Widths, static
 
 TIME_FEATURES = 2
 FINAL_RATE_SHARE = 0.01
+SLACK = 1.0
+"""How far values may lie outside the possible range, in units of `value_scale`, and still count as the fit's noise.
+
+Clipping that noise is a Bellman error too, and always in one direction.
+"""
 
 
 class FQEInputs(PyTreeNode):
@@ -109,37 +114,42 @@ class FQE(Learner):
         return {"estimate": mean * buffer.scaling.reward_unit}
 
     @jax.jit
-    def corrected(self, estimate: float, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs) -> Array:
-        """Add the whole log's mean Bellman error: an exact regression leaves none, but Adam plays down rare rewards."""
+    def corrected(
+        self, estimate: float, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, repeats: float
+    ) -> Array:
+        """Add the whole log's mean Bellman error to an estimate, once for each step that `repeats` it.
+
+        An exact regression leaves no such error, but Adam plays down rare rewards, and each backup adds it again.
+        """
 
         def error(row: Array) -> tuple[Array, Array]:
             batch, steps_left = self._timed_batch(seed_key(row), buffer, row[None])
             values = self.q_values(state.target_q, buffer, inputs, batch.observations, batch.actions, steps_left)
-            return self.targets(state, buffer, inputs, row[None], steps_left) - values, batch.has_target
+            return self.targets(state, buffer, inputs, row[None], steps_left, SLACK) - values, batch.has_target
 
         errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=4096)
         weights, unit = has_target[:, 0], buffer.scaling.reward_unit
         if inputs.copies is not None:
             weights *= jnp.repeat(inputs.copies, buffer.episode_lengths, total_repeat_length=buffer.steps)
         low, high = inputs.extremes.return_range(self.gamma, self.full_horizon)
-        return jnp.clip(estimate + jnp.average(errors[:, 0], weights=weights) * unit, low * unit, high * unit)
+        return jnp.clip(estimate + repeats * jnp.average(errors[:, 0], weights=weights) * unit, low * unit, high * unit)
 
     @property
     def full_horizon(self) -> float:
         return self.horizon or math.inf
 
     def targets(
-        self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, rows: Array, steps_left: Array
+        self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, rows: Array, steps_left: Array, slack: float = 0
     ) -> Float[Array, " batch"]:
-        """Bellman targets, held within the possible range of returns."""
+        """Return Bellman targets whose next values are held within `slack` of the possible range of returns."""
         batch = buffer.batch(rows)
         batch = batch.replace(rewards=batch.rewards * buffer.scaling.reward_sign)  # Values keep the user's sign.
         next_values = self.q_values(
             state.target_q, buffer, inputs, batch.next_observations, inputs.next_actions[rows], steps_left - 1
         )
-        return batch.backup(
-            self.gamma, jnp.clip(next_values, *inputs.extremes.return_range(self.gamma, steps_left - 1))
-        )
+        low, high = inputs.extremes.return_range(self.gamma, steps_left - 1)
+        margin = slack * inputs.value_scale * (steps_left > 1)
+        return batch.backup(self.gamma, jnp.clip(next_values, low - margin, high + margin))
 
     def q_values(
         self,

@@ -22,8 +22,10 @@ def within_possible_values(estimate: Estimate, evidence: Evidence) -> Estimate:
             refused=f"The estimate lies outside {lowest:.4g} to {highest:.4g}, the returns that the logged rewards "
             "allow, so its weights or its model have failed. Use another estimator, or a policy nearer the logged one."
         )
-    ends = {name: end for name in ("value", "low", "high") if (end := getattr(estimate, name)) is not None}
-    return replace(estimate, **{name: min(max(end, lowest), highest) for name, end in ends.items()})
+    value, low, high = (min(max(each, lowest), highest) for each in (estimate.value, low, high))
+    return (
+        replace(estimate, value=value) if estimate.low is None else replace(estimate, value=value, low=low, high=high)
+    )
 
 
 def without_contradictions(

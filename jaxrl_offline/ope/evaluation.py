@@ -24,7 +24,7 @@ from jaxrl_offline.ope.function_target import function_target
 from jaxrl_offline.ope.judgement import Request, judge
 from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.ranking import estimated_ranking
-from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, assumptions
+from jaxrl_offline.ope.results import RESULTS, Estimate, EvaluatedTrial, Evaluation, assumptions
 from jaxrl_offline.ope.seen import has_seen
 from jaxrl_offline.ope.target import Target
 from jaxrl_offline.ope.target_sources import column_target, policy_targets, uniform_target
@@ -40,7 +40,6 @@ from jaxrl_offline.settings import Finite, Refits, validated
 
 Subject: TypeAlias = Run | Policy | Callable[[Any], Any] | str
 
-RESULTS = "evaluation.json"
 SIGNALS = ("reward", "cost")
 ESTIMATORS = ("fqe", "lstd", "model", "is", "pdis", "wis", "wpdis", "dr", "wdr", "marginal_dr")
 _FAILED = Estimate(refused="The trial turned non-finite in training, so it has no policy.")
@@ -93,16 +92,15 @@ def evaluate(
         raise InputError(evidence.bellman_refusal)
     if set(names) - set(MODEL_FREE):
         check_inputs_fit_memory(buffer, len(policies) * (1 + (options.refits or 0)))
-    _check_worst_return(evidence, options.worst_return, signal)
+    minimize = signal == "cost" or any(each and each.minimize for each in (buffer.scaling, scaling_of(subject)))
+    _check_worst_return(evidence, options.worst_return, minimize)
 
     behaviour = Behaviour(evidence)
     view = PolicyView.of(buffer, scaling_of(subject))
     targets = _targets(list(policies.values()), evidence, view, settings.seed_values, progress, folder)
     assessments = {trial: Assessment(behaviour, target) for trial, target in zip(policies, targets, strict=True)}
     own_data = has_seen(subject, whole, logged, view)
-    request = Request(
-        names, estimators is not None, bool(own_data), sensitivity, options.worst_return, signal == "reward"
-    )
+    request = Request(names, estimators is not None, bool(own_data), sensitivity, options.worst_return, not minimize)
     fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, names)
 
     is_jax = isinstance(subject, Run | Policy)
@@ -128,8 +126,9 @@ def evaluate(
             resampled="episodes" if buffer.groups is None else "groups",
             propensities=source,
             assumption=assumptions(source, [row.primary for row in rows], unknown_origin),
-            ranking=estimated_ranking(subject, rows, bool(own_data), signal),
+            ranking=estimated_ranking(subject, rows, bool(own_data), minimize),
             subject=_named(subject),
+            minimize=minimize,
         )
         if folder:
             folder.write_json(RESULTS, asdict(result))
@@ -139,13 +138,14 @@ def evaluate(
 def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> ReplayBuffer:
     """A run remembers how its log was read. `options` override that."""
     if isinstance(subject, str) and subject != "uniform":
-        if not any(mark in subject for mark in "*,"):
+        has_columns = data.target_probabilities is not None if isinstance(data, ReplayBuffer) else is_table_source(data)
+        if not any(mark in subject for mark in "*,") and (not has_columns or RunFolder(subject).holds_a_run()):
             raise InputError(
-                f'The target "{subject}" is neither uniform nor columns such as "pi_*". Give a run\'s folder without '
-                "--target, or in Python open it with restore()."
+                f'The target "{subject}" is neither uniform nor columns of a table, such as "pi_*". Give a run\'s '
+                "folder without --target, or in Python open it with restore()."
             )
-        if isinstance(data, str | os.PathLike) and not is_table_source(data):
-            raise InputError(f"{data}: probability columns need a table, and this holds arrays.")
+        if not has_columns and not isinstance(data, ReplayBuffer):
+            raise InputError("Probability columns need a table, and the data holds arrays.")
         options["columns"] = options.get("columns", {}) | {"target": subject}
     if not isinstance(subject, Run):
         return as_buffer(data, DataOptions.parse(options))
@@ -208,8 +208,8 @@ def _with_signal(buffer: ReplayBuffer, signal: str) -> ReplayBuffer:
     return buffer.with_rewards(buffer.costs)
 
 
-def _check_worst_return(evidence: Evidence, worst: float | None, signal: str) -> None:
-    sign = 1 if signal == "reward" else -1
+def _check_worst_return(evidence: Evidence, worst: float | None, minimize: bool) -> None:
+    sign = -1 if minimize else 1
     logged = (sign * evidence.returns[evidence.hidden == 0]).min(initial=np.inf)
     if worst is not None and logged < sign * worst - 1e-6 * abs(worst):
         raise InputError(f"--worst-return is {worst:g}, but a logged episode's is worse: {sign * logged:g}.")

@@ -9,15 +9,18 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.ope import fqe_refusals, rules
 from jaxrl_offline.ope.assessment import Assessment
-from jaxrl_offline.ope.fqe_setup import default_budget, effective_horizon, fqe_inputs, with_clock
+from jaxrl_offline.ope.fqe_setup import default_budget, effective_horizon, error_repeats, fqe_inputs, with_clock
 from jaxrl_offline.ope.intervals import TAIL, resampled_counts
-from jaxrl_offline.ope.results import Estimate
+from jaxrl_offline.ope.results import RESULTS, Estimate
+from jaxrl_offline.ope.stored import stored_evaluation
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.hosts import on_first_host
 from jaxrl_offline.runs.loop import Fit, fit, with_defaults
 from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint
 from jaxrl_offline.runs.record import RunRecord
@@ -87,6 +90,8 @@ class FQEEstimator:
         if self.inputs or not outputs:
             outputs = [array for target in targets for array in target.choices]
         target = {"signal": signal, "trials": list(self.assessments)} | policy_fingerprint(outputs, program)
+        if self.inputs and self.inputs[0].copies is not None:
+            target["resampled"] = self._checked_units(folder)
         return RunRecord.of(self.fqe, self.buffer, with_defaults(self.settings, self.fqe, folder), target)
 
     def estimate(self, folder: RunFolder | None, show_progress: bool) -> dict[int, Estimate]:
@@ -105,6 +110,22 @@ class FQEEstimator:
             for index, (trial, reason) in enumerate(unlogged.items())
         }
 
+    def _checked_units(self, folder: RunFolder) -> str:
+        """Name the units that the refits resample, and refuse a folder whose refits resampled others."""
+        units = next(iter(self.assessments.values())).evidence.units
+        wanted = "episodes" if self.buffer.groups is None else f"groups {hash_arrays([units])[:16]}"
+        earlier = folder.earlier_record()
+        if earlier and earlier.target and earlier.settings.seeds == self.settings.seeds:
+            # Before format 4 only the finished result said which units these were, and not which groups.
+            stored = earlier.target.get("resampled") or on_first_host(lambda: _resampled_in_result(folder))
+            if stored not in (wanted, wanted.split()[0]):
+                ours, theirs = wanted.split()[0], stored.split()[0]
+                raise InputError(
+                    f"{folder.path} holds refits that resampled {'other ' * (ours == theirs)}{theirs}, and this log "
+                    f"needs refits on its {ours}. Choose another --out."
+                )
+        return wanted
+
     def _checked_estimate(self, result: Fit, index: int, assessment: Assessment) -> Estimate:
         if failed_at := result.progress.failed_at[index]:
             return Estimate(refused=f"FQE turned non-finite by step {failed_at:,}. Lower learner.learning_rate.")
@@ -117,22 +138,27 @@ class FQEEstimator:
         if reason:
             return Estimate(refused=reason)
 
+        repeats = error_repeats(self.fqe, self.buffer, assessment.walks)
         fits = range(index, len(self.inputs), len(self.assessments))
         if len(fits) == 1 or result.progress.failed_at[fits].any():
             doubt = "Some refits turned non-finite." if len(fits) > 1 else "FQE's interval needs --refits N."
-            return Estimate(self._value(result, index), withheld=doubt)
-        value, *refitted = (self._value(result, each) for each in fits)
+            return Estimate(self._value(result, index, repeats), withheld=doubt)
+        value, *refitted = (self._value(result, each, repeats) for each in fits)
         # About the estimate, not about their own mean: a gap between the two is error too.
         error = float(np.sqrt(np.mean(np.square(np.subtract(refitted, value)))))
         freedom = min(len(refitted), max(assessment.evidence.resampler.effective_units - 1, 1))
         margin = float(stdtrit(freedom, 1 - TAIL)) * error
         return Estimate(value, value - margin, value + margin, interval="approximate", standard_error=error)
 
-    def _value(self, result: Fit, index: int) -> float:
-        state, readings = self._outcome(result, index)
-        return float(self.fqe.corrected(readings[result.step], state, self.buffer.for_learners(), self.inputs[index]))
+    def _value(self, result: Fit, index: int, repeats: float) -> float:
+        (state, readings), buffer = self._outcome(result, index), self.buffer.for_learners()
+        return float(self.fqe.corrected(readings[result.step], state, buffer, self.inputs[index], repeats))
 
     def _outcome(self, result: Fit, index: int) -> tuple[Any, dict[int, float]]:
         """A fit's last state, and its estimates by step."""
         state = jax.tree.map(lambda array: array[index], result.progress.state)
         return state, {row["step"]: row["estimate"] for row in result.metrics if row["trial"] == index}
+
+
+def _resampled_in_result(folder: RunFolder) -> str:
+    return stored_evaluation(folder).resampled if (folder.path / RESULTS).exists() else "episodes"

@@ -13,6 +13,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps
 from jaxrl_offline.ope.target import Choices
+from jaxrl_offline.ope.walks import Walks
 
 MIN_STEPS = 10_000
 MAX_DEFAULT_STEPS = 2_000_000
@@ -41,6 +42,17 @@ def effective_horizon(gamma: float, horizon: float, buffer: ReplayBuffer) -> flo
     if math.isfinite(steps) or not buffer.terminated.any():
         return steps
     return max(buffer.episode_lengths.max(), 2 / buffer.terminated.mean())
+
+
+def error_repeats(fqe: FQE, buffer: ReplayBuffer, walks: Walks) -> float:
+    """Return how many times a Bellman error that is the same everywhere enters the value.
+
+    That is the policy's discounted number of steps. But the error is measured on the log, where one made only at the
+    end of each episode looks the same, so the count is no more than the log's.
+    """
+    ends_early = buffer.terminated & (time_steps(buffer) + 1 < fqe.full_horizon)
+    logged = float(discounted_steps(fqe.gamma * (1 - ends_early.mean()), fqe.full_horizon))
+    return min(logged, float((fqe.gamma ** walks.time.astype(float)).sum() / walks.count))
 
 
 def default_budget(fqe: FQE, buffer: ReplayBuffer) -> int:

@@ -10,7 +10,7 @@ _IN_SAMPLE = " on the training log, which favours the settings that overfit it"
 _NO_INTERVALS = "no estimate has an interval, so any of them may be far off"
 
 
-def estimated_ranking(subject: object, rows: list[EvaluatedTrial], own_data: bool, signal: str) -> Ranking | None:
+def estimated_ranking(subject: object, rows: list[EvaluatedTrial], own_data: bool, minimize: bool) -> Ranking | None:
     """Rank by the commonest primary estimator. Without one, only list the most robust one that gave most values."""
     if name := _commonest_primary(rows):
         # Where others have an interval, a value without one has too little behind it.
@@ -19,7 +19,7 @@ def estimated_ranking(subject: object, rows: list[EvaluatedTrial], own_data: boo
         candidates = [name for name in ("fqe", *MARKOV, *TRAJECTORY) if name in rows[0].estimates]
         name = max(candidates, key=lambda name: sum(row.estimates[name].value is not None for row in rows))
         values = [row.estimates[name].value for row in rows]
-    result = ranking(subject, f"{name} estimate{_IN_SAMPLE * own_data}", values, lowest_first=signal == "cost")
+    result = ranking(subject, f"{name} estimate{_IN_SAMPLE * own_data}", values, lowest_first=minimize)
     return result and as_far_as_supported(result, rows)
 
 

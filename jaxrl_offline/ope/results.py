@@ -7,6 +7,7 @@ from jaxrl_offline.runs.ranking import Ranking
 from jaxrl_offline.runs.run import Trial
 from jaxrl_offline.runs.statistics import SeedMean
 
+RESULTS = "evaluation.json"
 NO_CONFOUNDING = "This assumes no hidden confounding: the observations hold all that drove the logged actions."
 
 
@@ -126,3 +127,10 @@ class Evaluation:
     """A sweep has this, and no `mean_estimates`."""
     subject: str | None = field(default=None, compare=False)
     """Which run and checkpoint, or which `--target`."""
+    minimize: bool = False
+    """Whether the log, the policy or the signal says that lower is better."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether a bound is an upper one. Earlier run formats say so only by their signal."""
+        return self.minimize or self.signal == "cost"

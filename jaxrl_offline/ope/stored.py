@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope import evaluation
-from jaxrl_offline.ope.results import NO_CONFOUNDING, Estimate, Evaluation, Overlap
+from jaxrl_offline.ope.results import NO_CONFOUNDING, RESULTS, Estimate, Evaluation, Overlap
 from jaxrl_offline.ope.verdict import Cost
 from jaxrl_offline.runs import verdicts
 from jaxrl_offline.runs.folder import RunFolder
@@ -43,7 +42,7 @@ class StoredImprovement:
 
 
 def stored_evaluation(folder: RunFolder) -> Evaluation:
-    if not (path := folder.path / evaluation.RESULTS).exists():
+    if not (path := folder.path / RESULTS).exists():
         raise InputError(f"{folder.path} holds an evaluation that did not finish. Repeat its evaluate command.")
     return _read(path, Evaluation, _ABSENT_WHEN_ONLY_FQE_EXISTED)
 

@@ -19,7 +19,8 @@ def evaluation_text(result: Evaluation) -> str:
         "unknown, as time-outs cut its episodes short" if result.logged_value is None else cell(result.logged_value)
     )
     heading = [
-        f"Mean {result.signal} from the first states of {result.episodes:,} episodes, {objective_text(result)}.",
+        f"Mean {result.signal} from the first states of {result.episodes:,} episodes, {objective_text(result)}."
+        + " Lower is better." * result.lower_is_better,
         f"{_TIME_OUTS[result.time_outs]} Logging policy: {logged}.",
     ]
     notes = [propensities_line(result.propensities)] if result.propensities else []
@@ -91,7 +92,7 @@ def _trial_lines(trial: EvaluatedTrial, result: Evaluation) -> list[str]:
         lines.append(estimates_table("estimator", given))
     lines.append(conclusion(trial, result))
     if bound := trial.bound:
-        side = "At least" if result.signal == "reward" else "At most"
+        side = "At most" if result.lower_is_better else "At least"
         lines.append(
             f"{side} {cell(bound.value)} at 97.5%: {bound.kind}{f', as {bound.reason}' if bound.reason else ''}."
         )

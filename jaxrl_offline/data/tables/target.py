@@ -1,10 +1,12 @@
-"""Columns that hold the probabilities of a policy to be evaluated."""
+"""Columns that hold a policy to be evaluated: its probabilities, or the action that it chooses."""
 
 import numpy as np
 
+from jaxrl_offline.data.limits import MAX_DISCRETE_ACTIONS
 from jaxrl_offline.data.names import folded, listed, quoted
+from jaxrl_offline.data.schema import codes_of, translation
 from jaxrl_offline.data.tables.actions import label_prefix
-from jaxrl_offline.data.tables.labels import Labelled
+from jaxrl_offline.data.tables.labels import Labelled, categories
 from jaxrl_offline.data.tables.numbers import NumberReader
 from jaxrl_offline.data.tables.table import Table
 from jaxrl_offline.errors import InputError
@@ -20,6 +22,8 @@ def read_target(
     """Probabilities by row, for each logged label in turn and then for the others, whose names come second."""
     if not isinstance(actions, Labelled):
         raise InputError(f"{table.name}: probability columns such as {listed(names)} need discrete actions.")
+    if len(names) == 1 and len(actions.labels) > 1:
+        return _chosen_actions(table, reader, names[0], actions)
     by_name, labels = {folded(name): name for name in names}, [folded(str(label)) for label in actions.labels]
     prefix = label_prefix(set(by_name), labels)
     if missing := [
@@ -40,3 +44,24 @@ def read_target(
     wrong = abs(totals[:, 0] - 1) > min(ROUNDING * len(names), MAX_ROUNDING) + 1e-9
     table.refuse(wrong, logged[0], f", and {listed(names)} do not sum to 1 on that row.")
     return (probabilities / totals).astype(np.float32), tuple(folded(name).removeprefix(prefix) for name in others)
+
+
+def _chosen_actions(
+    table: Table, reader: NumberReader, name: str, actions: Labelled
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Read one column of actions as probabilities of 1 and 0."""
+    chosen = categories(table, reader, name, limit=MAX_DISCRETE_ACTIONS)
+    table.refuse(chosen.positions < 0, name, ". The policy needs an action on every row.")
+    codes = translation(chosen.labels, actions.labels)
+    unlogged = np.isnan(codes)
+    if unlogged.mean() > 0.5:
+        raise table.column_error(
+            name,
+            f"holds {listed(chosen.labels)}, but the actions are {listed(actions.labels)}. Name a column of actions, "
+            "or one column of probabilities for each action, such as 'pi_*'.",
+        )
+    size = len(actions.labels)
+    columns = np.where(unlogged, size - 1 + unlogged.cumsum(), np.searchsorted(codes_of(actions.labels), codes))
+    probabilities = columns[chosen.positions, None] == np.arange(size + unlogged.sum())
+    others = tuple(str(label) for label, is_new in zip(chosen.labels, unlogged, strict=True) if is_new)
+    return probabilities.astype(np.float32), others
