@@ -110,7 +110,7 @@ class Neighbours:
 def coordinates(buffer: ReplayBuffer, observations: np.ndarray) -> np.ndarray:
     """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""
     scaling, schema = buffer.scaling, buffer.schema
-    amounts = (observations - scaling.observation_mean) / scaling.observation_std
+    amounts = np.asarray(scaling.standard_scores(observations))
     if schema is None:
         return amounts
     categorical, missing = categorical_columns(schema), np.isnan(observations)

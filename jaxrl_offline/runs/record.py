@@ -17,6 +17,7 @@ from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.data.summary import fingerprint
+from jaxrl_offline.data.suspicions import RARE_ACTION_ROWS
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner, learner_config
 from jaxrl_offline.learners.fqe import FQE
@@ -49,6 +50,10 @@ class DataRecord:
     sketch: Sketch | None = None
     part_of: str | None = None
     """The fingerprint of the log from which `improve` took these episodes."""
+    outlier_columns: tuple[int, ...] = ()
+    """As in `Scaling`, where they are static, and so in no checkpoint."""
+    common_labels: tuple[str, ...] = ()
+    """The action labels that so many rows hold that a report may name them."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -64,6 +69,8 @@ class DataRecord:
             states=buffer.counted.counts.states if buffer.counted else None,
             sketch=Sketch.of(buffer),
             part_of=buffer.part_of,
+            outlier_columns=buffer.scaling.outlier_columns,
+            common_labels=_common_labels(buffer),
         )
 
     def same_log_as(self, other: "DataRecord") -> bool:
@@ -74,6 +81,7 @@ class DataRecord:
         """One empty row with the log's shapes, from which a learner can lay out its state without the log."""
         space, sizes = space_from_description(self.action_space), self.alphabet_sizes
         observations, rewards = np.full((1, self.observation_size), np.nan, np.float32), np.zeros(1, np.float32)
+        scaling = Scaling.fit(observations, rewards, space, self.schema, self.options.minimize)
         return ReplayBuffer(
             observations=observations,
             actions=space.labels[:1] if isinstance(space, Discrete) else np.zeros((1, space.size), np.float32),
@@ -82,10 +90,17 @@ class DataRecord:
             terminated=np.ones(1, bool),
             has_target=np.ones(1, bool),
             episode_bounds=np.arange(2, dtype=np.int32),
-            scaling=Scaling.fit(observations, rewards, space, self.schema, self.options.minimize),
+            scaling=scaling.replace(outlier_columns=self.outlier_columns),
             sequences=Sequences.placeholder(sizes, self.observation_size, space.size) if sizes else None,
             counted=CountedLog.placeholder(self.states, self.observation_size) if self.states else None,
         )
+
+
+def _common_labels(buffer: ReplayBuffer) -> tuple[str, ...]:
+    if not isinstance(space := buffer.action_space, Discrete):
+        return ()
+    counts = np.bincount(space.positions(buffer.actions), minlength=space.size)
+    return tuple(str(space.user_labels[at]) for at in np.flatnonzero(counts >= RARE_ACTION_ROWS))
 
 
 @dataclass(frozen=True)
@@ -160,6 +175,7 @@ class RunRecord:
             | {f"learner.{name}": value for name, value in _completed(self.learner).items()}
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space, "minimize": self.data.options.minimize}
+            | {"the list of columns scaled without their outliers": list(self.data.outlier_columns)}
             | {f"the evaluated {name}": self.target[name] for name in ("signal", "trials") if self.target}
             | online
             | {AGENTS + name: value for name, value in _completed(agent).items()}

@@ -62,10 +62,26 @@ def test_a_learner_finds_the_deciding_feature_despite_an_outlier(tmp_path, caplo
     observations[5, 1] = 1e25
     learner = jo.FQI(hidden=(16,), learning_rate=0.01, rounds=1, steps_per_round=400)
     with caplog.at_level(logging.WARNING):
-        jo.train(learner, one_step_log(observations, actions, rewards), out=tmp_path / "run")
+        run = jo.train(learner, one_step_log(observations, actions, rewards), out=tmp_path / "run")
     assert 'outliers in "obs_1"' in caplog.text
     policy = jo.restore(tmp_path / "run").policy(0)
     assert policy.act(np.array([[0, -1], [0, -0.3], [0, 0.3], [0, 1]]), jax.random.key(0)).tolist() == [0, 0, 1, 1]
+    np.testing.assert_array_equal(policy.q_values(observations), run.policy(0).q_values(observations))
+
+
+def test_a_run_that_was_scaled_with_its_outliers_is_not_resumed_without_them(tmp_path):
+    log = one_step_log(np.append(np.arange(99), 1e25), np.arange(100) % 2, np.arange(100) % 3)
+    jo.train(TINY["fqi"], log.replace(scaling=log.scaling.replace(outlier_columns=())), steps=2, out=tmp_path)
+    with pytest.raises(InputError, match="outliers"):
+        jo.train(TINY["fqi"], log, steps=4, out=tmp_path)
+
+
+def test_the_largest_float32_in_a_narrow_column_can_be_evaluated():
+    rng = np.random.default_rng(0)
+    log = one_step_log(np.append(rng.normal(0, 0.01, 399), -3.4e38), np.arange(400) % 2, np.arange(400) % 2)
+    assert jo.evaluate("uniform", log, estimators="wis").trials[0].estimates["wis"].value == pytest.approx(
+        0.5, abs=0.03
+    )
 
 
 def test_an_outlier_in_a_final_observation_does_not_reach_the_bellman_target():

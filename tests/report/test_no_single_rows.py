@@ -61,6 +61,7 @@ def test_a_rare_label_and_a_verdicts_examples_stay_out(tmp_path):
     (tmp_path / "run" / "improvement.json").write_text(json.dumps(stored))
     page = page_of(tmp_path / "run")
     assert "Verdict: inconclusive" in page
+    assert "Actions: 3 label(s). Often taken: drug, rest<" in page
     assert "in about 9.0% of episodes" in page
     assert not [planted for planted in ("Zebulon", "7351") if planted in page]
 

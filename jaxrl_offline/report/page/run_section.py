@@ -69,9 +69,10 @@ def config_section(record: RunRecord, fqe_ran: bool) -> Iterator[Element]:
     if data.schema:
         values["columns"] = ", ".join(column.name for column in data.schema.columns)
     space = data.action_space
-    # Only counts: a rare label is one row's cell, and so is each bound of a continuous action.
+    # A rare label is one row's cell, and so is each bound of a continuous action.
     actions = f"{len(space['labels']):,} label(s)" if "labels" in space else f"{len(space['low']):,} continuous"
-    yield element("p", f"Actions: {actions}")
+    named = f". Often taken: {', '.join(data.common_labels)}" if data.common_labels else ""
+    yield element("p", f"Actions: {actions}{named}")
     rows = [[name, str(value)] for name, value in values.items() if value is not None]
     yield folded("Config", table(["setting", "value"], rows))
 
