@@ -34,7 +34,7 @@ def main() -> None:
         file, env, seeds, gammas = EXPERIMENTS[learner]
         data, run = options.data / file, options.out / learner
         command("train", CONFIGS / f"{learner}.yaml", "--data", data, "--env", env, "--seeds", seeds, "--out", run)
-        played = command("rollout", run, "--episodes", 20)
+        played = command("rollout", run, "--episodes", 20, "--seed", 0)
         mean = " to ".join(cell(played["mean_return"][end]) for end in ("low", "high"))
         print(f"{learner} on {env}, horizon {played['horizon']}: return {cell(played['mean_return']['mean'])} ({mean})")
 

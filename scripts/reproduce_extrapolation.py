@@ -39,7 +39,7 @@ class Experiment:
             return self.agent(setting).logs[0]
         if not (path := self.out / setting / "log.h5").exists():
             agent = self.agent("concurrent").run
-            best = max(jo.rollout(agent).trials, key=lambda trial: trial.mean_return or -float("inf")).trial
+            best = max(jo.rollout(agent, seed=0).trials, key=lambda trial: trial.mean_return or -float("inf")).trial
             jo.collect(self.env, agent, trial=best, seed=self.first_seed, out=path, **self.config[setting]["log"])
         return jo.load_dataset(path)
 

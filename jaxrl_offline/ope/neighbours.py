@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.scaling import categorical_columns
+from jaxrl_offline.data.scaling import MAX_SCORE, categorical_columns
 from jaxrl_offline.data.spaces import Discrete
 
 MAX_INDEXED = 100_000
@@ -110,7 +110,9 @@ class Neighbours:
 def coordinates(buffer: ReplayBuffer, observations: np.ndarray) -> np.ndarray:
     """Coordinates in which near means alike. Each category is a random direction: one-hot is too wide to search."""
     scaling, schema = buffer.scaling, buffer.schema
-    amounts = np.asarray(scaling.standard_scores(observations))
+    # In NumPy, as JAX would compile for each number of rows. An outlier is far from everything, whatever its size.
+    with np.errstate(over="ignore"):
+        amounts = ((observations - scaling.observation_mean) / scaling.observation_std).clip(-MAX_SCORE, MAX_SCORE)
     if schema is None:
         return amounts
     categorical, missing = categorical_columns(schema), np.isnan(observations)

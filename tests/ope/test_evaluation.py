@@ -9,6 +9,8 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.ope import fqe_estimator
 from jaxrl_offline.runs.checkpoints import Checkpoints
+from tests.clinic import saved
+from tests.commands import command, json_of
 from tests.corridor import STATES, TablePolicy, corridor_log, exact_values, from_first_states
 from tests.logs import TINY, files_in, random_arrays, random_log
 
@@ -117,3 +119,52 @@ def test_shuffled_rows_hide_the_first_states(left_out):
 def test_a_log_of_another_task_is_refused(run):
     with pytest.raises(jo.InputError, match="4 observation features"):
         jo.evaluate(run, random_log())
+
+
+def test_refits_are_not_reused_for_other_sampling_units(tmp_path):
+    log, grouped = random_log(), random_log().replace(groups=np.arange(10) // 2)
+    options = {"estimators": "fqe", "refits": 5, "steps": 40, "fqe": {"hidden": []}}
+    jo.evaluate("uniform", log, out=tmp_path / "episodes", **options)
+    before = files_in(tmp_path / "episodes")
+    with pytest.raises(jo.InputError, match="resampled episodes, and this log needs refits on its groups"):
+        jo.evaluate("uniform", grouped, out=tmp_path / "episodes", **options)
+    assert files_in(tmp_path / "episodes") == before
+
+    first = jo.evaluate("uniform", grouped, out=tmp_path / "groups", **options)
+    assert jo.evaluate("uniform", grouped, out=tmp_path / "groups", **options) == first
+    for other, message in ((log, "resampled groups"), (log.replace(groups=np.arange(10) % 5), "other groups")):
+        with pytest.raises(jo.InputError, match=message):
+            jo.evaluate("uniform", other, out=tmp_path / "groups", **options)
+
+
+def test_importance_sampling_is_not_refused_for_what_only_bellman_methods_need():
+    """The outcome comes with each episode's time-out, after which nothing is logged. Always taking 1 earns 10."""
+    actions, last = np.tile([0, 0, 0, 1, 1, 0, 1, 1], 100), np.tile([0, 1], 400)
+    log = jo.from_arrays(
+        observations=last,
+        actions=actions,
+        rewards=last * (9 + actions),
+        terminated=0 * last,
+        truncated=last,
+        propensities=np.full(800, 0.5),
+    )
+    estimates = jo.evaluate(lambda _: 1, log, gamma=1, horizon=2, estimators="is,wdr,fqe").trials[0].estimates
+    assert estimates["is"].value == pytest.approx(10)
+    assert all("Bellman updates would lose the outcome" in estimates[name].refused for name in ("wdr", "fqe"))
+    with pytest.raises(jo.InputError, match="Bellman updates would lose the outcome"):
+        jo.evaluate(lambda _: 1, log, estimators="wdr")
+
+    endless = jo.evaluate(lambda _: 1, log, gamma=1, horizon=math.inf, estimators="is").trials[0].estimates["is"]
+    assert "Pass --horizon 2" in endless.refused
+
+
+def test_every_data_flag_is_read_and_minimising_turns_the_bound_round(tmp_path):
+    flags = []
+    for month, (count, reward) in enumerate([(300, 1), (100, 9)]):
+        rows = [{"obs": 0, "action": "ab"[row % 2], "reward": reward, "propensity": 0.5} for row in range(count)]
+        flags += ["--data", saved(tmp_path / f"{month}.csv", rows)]
+    flags = ["evaluate", "--target", "uniform", *flags, "--one-step", "--estimators", "wis"]
+    result = json_of(*flags, "--minimize", "--worst-return", 9)
+    assert (result["episodes"], result["logged_value"], result["minimize"]) == (400, 3, True)
+    assert 3 < result["trials"][0]["bound"]["value"] < 9
+    assert "At most" in command(*flags, "--minimize").stdout and "At least" in command(*flags).stdout

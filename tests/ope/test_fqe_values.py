@@ -77,6 +77,20 @@ def test_rare_rewards_evaluate_to_their_mean():
     assert estimate(AlwaysOne(), log) == pytest.approx(rewards.mean(), rel=0.01)
 
 
+def test_rare_rewards_are_not_played_down_again_at_every_step():
+    rng = np.random.default_rng(15)
+    observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
+    log = jo.from_arrays(
+        observations=observations,
+        next_observations=np.roll(observations, -1, axis=0),
+        actions=np.ones(20_000, int),
+        rewards=rewards,
+        terminated=np.zeros(20_000),
+        time_limit=20,
+    )
+    assert estimate(AlwaysOne(), log, gamma=1) == pytest.approx(20 * rewards.mean(), rel=0.03)
+
+
 def test_refits_resample_whole_groups():
     """Rows repeat within each of 40 groups, so the error of the mean is that of 40 numbers and not of 2,000."""
     means = np.random.default_rng(0).normal(size=40)

@@ -50,7 +50,7 @@ def _chosen_actions(
     table: Table, reader: NumberReader, name: str, actions: Labelled
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Read one column of actions as probabilities of 1 and 0."""
-    chosen = categories(table, reader, name, limit=MAX_DISCRETE_ACTIONS)
+    chosen = categories(table, reader, name, literal=False, limit=MAX_DISCRETE_ACTIONS)
     table.refuse(chosen.positions < 0, name, ". The policy needs an action on every row.")
     codes = translation(chosen.labels, actions.labels)
     unlogged = np.isnan(codes)
