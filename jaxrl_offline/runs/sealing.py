@@ -51,6 +51,6 @@ def checksum(arrays: Mapping[str, Any]) -> int:
             label = f"{name} {rows.dtype.name} {rows.shape[1:]}"
             for number, row in enumerate(np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8), first):
                 digest = hashlib.sha256(f"{label} {number}".encode())
-                digest.update(row)
+                digest.update(row.data)
                 total += int.from_bytes(digest.digest())
     return total
