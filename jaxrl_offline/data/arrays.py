@@ -91,10 +91,14 @@ def from_arrays(
     return buffer if action_bounds is None else with_action_bounds(buffer, *action_bounds, owner="the given")
 
 
-def array_keywords(options: DataOptions) -> dict[str, Any]:
-    """Return the options that apply to arrays, as keywords of `from_arrays`."""
+def array_keywords(options: DataOptions, stated_kind: str | None) -> dict[str, Any]:
+    """Return the options that apply to arrays, as keywords of `from_arrays`. The file may state the action's kind."""
     same = {name: getattr(options, name) for name in ("episode_end", "time_limit", "minimize", "all_rows")}
-    return same | {"action_kind": options.actions, "reward_kind": options.rewards, "cost_kind": options.costs}
+    return same | {
+        "action_kind": options.actions or stated_kind,
+        "reward_kind": options.rewards,
+        "cost_kind": options.costs,
+    }
 
 
 def assemble(

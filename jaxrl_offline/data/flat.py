@@ -62,15 +62,15 @@ def end_to_end(episodes: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
 
 def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) -> ReplayBuffer:
     arrays = dict(arrays_by_role)
-    kind = options.actions
+    kind = None
     if "discrete_action" in arrays:
         discrete = columns.flags("discrete_action", np.ravel(arrays.pop("discrete_action")))[0]
-        kind = kind or ("discrete" if discrete else "continuous")
+        kind = "discrete" if discrete else "continuous"
     if "episode_terminals" in arrays:
         arrays |= _d3rlpy_flags(arrays["terminated"], arrays.pop("episode_terminals"), arrays.get("truncated"))
     if "episode_starts" in arrays:
         arrays |= _expert_archive_flags(arrays.pop("episode_starts"), arrays["observations"], options)
-    buffer = from_arrays(**arrays, **array_keywords(options) | {"action_kind": kind})
+    buffer = from_arrays(**arrays, **array_keywords(options, kind))
     return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
 
 

@@ -75,7 +75,7 @@ def joined_files(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
     starting = {name: getattr(whole, name) for name in ("episode_bounds", "groups", "offline", "first_rewards")}
     return whole.with_rewards(whole.rewards).replace(
         **{name: np.delete(values, cut) for name, values in starting.items() if values is not None},
-        final_observed=np.delete(whole.final_observed, ends),
+        final_observed=None if whole.final_observed is None else np.delete(whole.final_observed, ends),
         reading=whole.reading.merged(added),
     )
 

@@ -76,7 +76,7 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
             own["truncated"], steps, after_the_end = own["terminated"], end, after_the_end + steps - end
         episodes.append(own)
         early_flags += bool(terminations[: steps - 1].any() or np.any(episode["truncations"][: steps - 1]))
-    buffer = from_arrays(**end_to_end(episodes), **array_keywords(options) | {"action_kind": options.actions or kind})
+    buffer = from_arrays(**end_to_end(episodes), **array_keywords(options, kind))
     doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
     if kind == buffer.action_space.kind == "continuous":
         space = storage.action_space

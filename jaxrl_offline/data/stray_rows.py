@@ -98,8 +98,9 @@ class Recording:
         timed_out = self.truncated | ~np.append(kept[1:], False)
         starts, stops = _runs(ended)
         period = int(np.gcd.reduce(stops[~timed_out[stops - 1]], initial=0))
-        if self.time_limit and period and period % self.time_limit == 0:
+        if self.time_limit and period > 2 and period % self.time_limit == 0:
             timed_out = timed_out | (np.arange(1, len(ended) + 1) % self.time_limit == 0)
+            period = 0  # The time limit explains it.
         resets = timed_out | ~self._follows
         going_on = np.flatnonzero(ended & ~resets) + 1
         fresh = np.flatnonzero(np.roll(resets, 1) & kept)
@@ -184,7 +185,7 @@ def _runs(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _chance_of_so_few(sample: np.ndarray, other: np.ndarray) -> float:
     """Return the p-value of Fisher's exact test that flags are much rarer in `sample` than in `other`."""
-    if sample.mean() > other.mean() / 4:
+    if sample.mean() > other.mean() / 10:
         return 1.0
     from scipy.stats import hypergeom
 

@@ -131,3 +131,11 @@ def test_many_one_step_episodes_among_longer_ones_are_kept(seed):
     arrays |= {"terminals": last & ~timeouts, "timeouts": timeouts}
     for log in (arrays, arrays | {"next_observations": states[1]}):
         assert jo.load_dataset(log).episode_lengths.tolist() == lengths.tolist()
+
+
+@pytest.mark.parametrize("limit", [2, 4])
+def test_episodes_that_are_sorted_by_length_are_kept(limit):
+    cut = [0] * limit
+    ends = np.concatenate(([[1]] * 2 * limit + [[*cut[1:], 1]] * 3 + [cut] * 9) * 10)
+    log = jo.from_arrays(observations=0 * ends, actions=ends, rewards=1 + 0 * ends, terminated=ends, time_limit=limit)
+    assert log.steps == len(ends)

@@ -217,7 +217,12 @@ class _LogReader:
         return offline_flags(self.table, column) if (column := self.roles.one("regime")) else None
 
     def _decisions(
-        self, order: np.ndarray, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, nexts: Any
+        self,
+        order: np.ndarray,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        nexts: np.ndarray | None,
     ) -> tuple[np.ndarray, tuple[str, ...]]:
         """Return which of the file's rows are decisions, and what the others are."""
         kept, options = np.ones(self.table.rows, bool), self.options
@@ -227,9 +232,11 @@ class _LogReader:
         terminated, truncated = (self._flags.get(role, ~kept)[order] for role in _END_FLAGS)
         if self.episode_ids:
             truncated |= np.diff(self.episode_ids.positions[order], append=-1) != 0
-        arrays = [None if array is None else array[order] for array in (observations, actions, rewards, nexts)]
         recording = Recording(
-            *arrays,  # type: ignore[arg-type]
+            observations[order],
+            actions[order],
+            rewards[order],
+            None if nexts is None else nexts[order],
             terminated=terminated,
             truncated=truncated,
             time_limit=options.time_limit,

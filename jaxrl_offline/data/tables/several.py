@@ -51,7 +51,8 @@ def _episodes_span(logs: list[LogTable], files: np.ndarray, options: DataOptions
         return False, ()
     steps = None
     if table := _column(logs, "step"):
-        steps = step_readings(table, NumberReader(table, options.decimal), *table.columns, options.date_order)[0]
+        (column,) = table.columns
+        steps = step_readings(table, NumberReader(table, options.decimal), column, options.date_order)[0]
     flagged = np.concatenate([log.flagged() for log in logs])
     name = " + ".join(log.table.name for log in logs)
     return spanning.episodes_span_files(name, spanning.Rows(episodes, files, steps, flagged), options.ids == "shared")
