@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +14,8 @@ from jaxrl_offline.draws import is_key
 from jaxrl_offline.policies import Policy
 
 REMEMBERED_POLICIES = 1024
+
+AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Provenance:
 _by_digest: OrderedDict[str, Provenance] = OrderedDict()
 
 
-def with_provenance(policy: Policy, provenance: Provenance) -> Policy:
+def with_provenance(policy: AnyPolicy, provenance: Provenance) -> AnyPolicy:
     """Return the policy carrying `provenance`, which changes neither its leaves nor its pytree structure."""
     digest = _digest(policy)
     _by_digest[digest] = provenance = replace(provenance, digest=digest)

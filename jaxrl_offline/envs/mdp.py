@@ -84,6 +84,8 @@ class MDP:
             terminated=self.terminal[arrival],
             truncated=np.diff(episode, append=episodes) > 0,
             propensities=table[state, action],
+            reward_kind="steps",
+            all_rows=True,
         )
         return with_columns(log, ["obs"], categorical=["obs"])
 

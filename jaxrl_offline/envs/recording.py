@@ -80,7 +80,8 @@ def record(
         arrays["first_rewards"] = np.array(first_rewards)
     space = env.action_space
     bounds = (space.low.ravel(), space.high.ravel()) if isinstance(space, gym.spaces.Box) else None
-    buffer = from_arrays(**arrays, action_kind=kind, action_bounds=bounds)  # type: ignore[arg-type]
+    # These rows are known to be steps with their own rewards, whatever they look like.
+    buffer = from_arrays(**arrays, action_kind=kind, action_bounds=bounds, reward_kind="steps", all_rows=True)  # type: ignore[arg-type]
     return with_columns(buffer, flat.names, list(flat.categories))
 
 

@@ -150,9 +150,8 @@ def data_for(subject: Subject, data: ReplayBuffer | Data, **options: Any) -> Rep
     if not isinstance(subject, Run):
         return as_buffer(data, DataOptions.parse(options))
     trained_on = subject.record.data
-    if is_table_source(data):  # A smaller table may be too short to show the kind of action.
-        options = {"actions": trained_on.action_space["kind"]} | options
-    return as_remembered(data, trained_on.options, options)
+    # Another log may be too short to show the kind of action.
+    return as_remembered(data, trained_on.options, {"actions": trained_on.action_space["kind"]} | options)
 
 
 def _named(subject: Subject) -> str | None:

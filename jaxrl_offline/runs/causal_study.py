@@ -11,8 +11,11 @@ from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.causal.identification import check_has_online
 from jaxrl_offline.data.joining import joined
 from jaxrl_offline.data.loading import Data, as_buffer
+from jaxrl_offline.data.sketch import Sketch
+from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.causal import Causal
+from jaxrl_offline.provenance import Provenance, with_provenance
 from jaxrl_offline.runs.causal_setup import CausalSetup
 from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.settings import validated
@@ -45,5 +48,6 @@ def train_on_each(
         for trial, at in enumerate(members):
             if fitted.failed_at[trial]:
                 raise InputError(f"The fit of log {at} turned non-finite. Lower learner.learning_rate.")
-            policies[at] = sized.policy(jax.tree.map(jnp.asarray, jax.tree.map(itemgetter(trial), fitted.state)))
+            policy = sized.policy(jax.tree.map(jnp.asarray, jax.tree.map(itemgetter(trial), fitted.state)))
+            policies[at] = with_provenance(policy, Provenance((fingerprint(buffers[at]),), Sketch.of(buffers[at])))
     return [policies[at] for at in range(len(logs))]
