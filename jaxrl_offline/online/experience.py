@@ -64,7 +64,7 @@ class Experience:
         self.steps += len(rows)
         if self._path:
             with self._path.open("ab") as file:
-                place.tofile(file)
+                file.write(place.tobytes())  # `tofile` does not say that a disk is full.
 
     def log_of(self, rows: np.ndarray) -> ReplayBuffer:
         """From the records of one trial, or of several in turn. Each trial's last episode counts as cut off."""

@@ -1,8 +1,9 @@
 """What else can follow a run's metrics, chunk by chunk: TensorBoard, the profiler and a user's function."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -71,18 +72,26 @@ def _profiler(path: Path) -> Iterator[Listener]:
 
 @contextmanager
 def _tensorboard(path: Path) -> Iterator[Listener]:
-    from tensorboardX import SummaryWriter
+    """Events are written in this thread. `SummaryWriter`'s own thread dies on a full disk, and then blocks the run."""
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.summary import scalar
 
-    writers: dict[int, SummaryWriter] = {}
+    writers: dict[int, EventsWriter] = {}
     with ExitStack() as stack:
 
         def write(rows: list[Row]) -> None:
             for row in rows:
                 if (trial := row["trial"]) not in writers:
-                    # Each start writes the whole history, so purging hides the earlier files.
-                    writer = SummaryWriter(str(path / f"trial-{trial}"), purge_step=0, flush_secs=10)
-                    writers[trial] = stack.enter_context(writer)
+                    (folder := path / f"trial-{trial}").mkdir(parents=True, exist_ok=True)
+                    writers[trial] = stack.enter_context(closing(EventsWriter(str(folder / "events"))))
+                    # Each start writes the whole history, and this event hides the earlier files.
+                    start = Event(wall_time=time.time(), step=0, session_log=SessionLog(status=SessionLog.START))
+                    writers[trial].write_event(start)
                 for name, value in measures_in(row).items():
-                    writers[trial].add_scalar(name, value, row["step"])
+                    event = Event(wall_time=time.time(), step=row["step"], summary=scalar(name, value))
+                    writers[trial].write_event(event)
+            for writer in writers.values():
+                writer.flush()
 
         yield write
