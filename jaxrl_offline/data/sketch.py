@@ -13,6 +13,9 @@ from jaxrl_offline.data.hashing import row_hashes
 
 UNIQUE_SAMPLE = 4096
 COMMON_SAMPLE = 512
+STRETCH_SAMPLE = 1024
+STRETCH_DOUBLINGS = 6
+"""A stretch has 64 episodes."""
 MIN_COMMON = 3
 FALSE_ALARMS = 1e-4
 NEARLY_ALL = 0.9
@@ -31,16 +34,27 @@ class Sketch:
     """Hashes of episodes that occur several times, and then their counts."""
     without_rewards: "Sketch | None" = field(default=None, compare=False)
     """The same of observations and actions alone, which stay as they are when the rewards are read another way."""
+    stretches: str = field(default="", repr=False, compare=False)
+    """The smallest hashes of stretches of consecutive episodes. These are unique even where single episodes are not."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
         whole, decisions = _episode_hashes(buffer)
-        return replace(cls._of_hashes(whole), without_rewards=replace(cls._of_hashes(decisions), common=""))
+        return replace(
+            cls._of_hashes(whole),
+            without_rewards=replace(cls._of_hashes(decisions), common=""),
+            stretches=_written(_stretch_hashes(whole)[:STRETCH_SAMPLE]),
+        )
 
     def shares_episodes_with(self, buffer: ReplayBuffer) -> bool:
         """Return whether the log repeats more of the sketched episodes than an independent one would."""
-        whole, decisions = map(np.sort, _episode_hashes(buffer))
-        if self._too_many_recur(whole, buffer) or self._counts_agree_too_well(whole):
+        in_order = _episode_hashes(buffer)
+        whole, decisions = map(np.sort, in_order)
+        if (
+            self._too_many_recur(whole, buffer)
+            or self._counts_agree_too_well(whole)
+            or self._stretch_recurs(in_order[0])
+        ):
             return True
         if (other := self.without_rewards) is None:
             return False
@@ -80,6 +94,12 @@ class Sketch:
         theirs = np.unique(hashes[hashes <= sample.max(initial=0)])
         return bool(np.isin(sample, theirs).sum() >= NEARLY_ALL * min(len(sample), len(theirs)))
 
+    def _stretch_recurs(self, episodes: np.ndarray) -> bool:
+        """Return whether a tenth or more of the smaller log is in the other, in the same order."""
+        sample, theirs = _read(self.stretches), _stretch_hashes(episodes)
+        theirs = theirs[theirs <= sample.max(initial=0)]
+        return bool(np.isin(sample, theirs).sum() >= max(min(len(sample), len(theirs)) / 10, 3))
+
     def _counts_agree_too_well(self, hashes: np.ndarray) -> bool:
         """Short episodes of few symbols recur anyway, but only shared ones take the noise out of their counts."""
         sample, ours = _read(self.common).reshape(2, -1)
@@ -102,6 +122,17 @@ def _chance_of_equal_observations(buffer: ReplayBuffer) -> float:
 
     by_column = math.prod((equal_pairs(column) + 2) / (pairs + 2) for column in rows.T)
     return max(by_column, equal_pairs(row_hashes([rows])) / max(pairs, 1))
+
+
+def _stretch_hashes(episodes: np.ndarray) -> np.ndarray:
+    """Return the sorted hashes of all stretches of episodes, or none if the log is so regular that they too recur."""
+    if len(episodes) < 2**STRETCH_DOUBLINGS:
+        return episodes[:0]
+    for length in 2 ** np.arange(STRETCH_DOUBLINGS):
+        pieces = episodes.view(np.uint16).reshape(-1, 4)  # Small enough for float32, in which rows are hashed.
+        episodes = row_hashes([pieces[:-length], pieces[length:]])
+    distinct = np.unique(episodes)
+    return distinct if len(distinct) >= 0.99 * len(episodes) else distinct[:0]
 
 
 def _written(numbers: np.ndarray) -> str:

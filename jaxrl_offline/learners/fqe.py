@@ -124,8 +124,7 @@ class FQE(Learner):
 
         def error(row: Array) -> tuple[Array, Array]:
             batch, steps_left = self._timed_batch(seed_key(row), buffer, row[None])
-            values = self.q_values(state.target_q, buffer, inputs, batch.observations, batch.actions, steps_left)
-            return self.targets(state, buffer, inputs, row[None], steps_left, SLACK) - values, batch.has_target
+            return self.bellman_errors(state, buffer, inputs, row[None], steps_left), batch.has_target
 
         errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=4096)
         weights, unit = has_target[:, 0], buffer.scaling.reward_unit
@@ -133,6 +132,15 @@ class FQE(Learner):
             weights *= jnp.repeat(inputs.copies, buffer.episode_lengths, total_repeat_length=buffer.steps)
         low, high = inputs.extremes.return_range(self.gamma, self.full_horizon)
         return jnp.clip(estimate + repeats * jnp.average(errors[:, 0], weights=weights) * unit, low * unit, high * unit)
+
+    @jax.jit
+    def bellman_errors(
+        self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, rows: Array, steps_left: Array
+    ) -> Float[Array, " batch"]:
+        """Return each row's Bellman target less its value, in the networks' reward units."""
+        batch = buffer.batch(rows)
+        values = self.q_values(state.target_q, buffer, inputs, batch.observations, batch.actions, steps_left)
+        return self.targets(state, buffer, inputs, rows, steps_left, SLACK) - values
 
     @property
     def full_horizon(self) -> float:

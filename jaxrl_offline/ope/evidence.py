@@ -27,6 +27,8 @@ from jaxrl_offline.runs.objective import Objective
 from jaxrl_offline.tabular.counts import Transitions
 
 FOLDS = 10
+RARE = 10
+"""A reward that fewer rows hold is rare."""
 
 _return_range = jax.jit(RewardExtremes.return_range)
 
@@ -107,8 +109,16 @@ class Evidence:
 
     @cached_property
     def possible_values(self) -> tuple[float, float]:
-        """The lowest and highest return that any policy could make of the logged rewards."""
-        extremes = RewardExtremes.of_rewards(self.buffer.rewards, self.ends(self.timed))
+        """The lowest and highest return that any policy could make of the logged rewards.
+
+        A rare reward is rounded outwards to two digits. It is no exact limit, and results must not give away a row.
+        """
+        rewards, (_, positions, counts) = self.rewards, np.unique(self.rewards, return_inverse=True, return_counts=True)
+        digit = 10 ** (np.floor(np.log10(np.ptp(rewards) or abs(rewards[0]) or 1)) - 1)
+        rounded = [
+            np.where(counts[positions] < RARE, way(rewards / digit) * digit, rewards) for way in (np.floor, np.ceil)
+        ]
+        extremes = RewardExtremes.of_rewards(np.concatenate(rounded), np.tile(self.ends(self.timed), 2))
         low, high = _return_range(extremes, float(self.gamma), float(self.horizon or math.inf))
         return float(low) + 0.0, float(high)
 

@@ -139,11 +139,16 @@ class FQEEstimator:
             return Estimate(refused=reason)
 
         repeats = error_repeats(self.fqe, self.buffer, assessment.walks)
-        fits = range(index, len(self.inputs), len(self.assessments))
-        if len(fits) == 1 or result.progress.failed_at[fits].any():
-            doubt = "Some refits turned non-finite." if len(fits) > 1 else "FQE's interval needs --refits N."
-            return Estimate(self._value(result, index, repeats), withheld=doubt)
-        value, *refitted = (self._value(result, each, repeats) for each in fits)
+        value = self._value(result, index, repeats)
+        added, scale = value - readings[result.step], max(abs(value), spread)
+        if reason := fqe_refusals.errors_add_up(self.fqe, state, self.buffer, inputs, assessment.walks, added, scale):
+            return Estimate(refused=reason)
+
+        refits = range(index, len(self.inputs), len(self.assessments))[1:]
+        if not refits or result.progress.failed_at[refits].any():
+            doubt = "Some refits turned non-finite." if refits else "FQE's interval needs --refits N."
+            return Estimate(value, withheld=doubt)
+        refitted = [self._value(result, each, repeats) for each in refits]
         # About the estimate, not about their own mean: a gap between the two is error too.
         error = float(np.sqrt(np.mean(np.square(np.subtract(refitted, value)))))
         freedom = min(len(refitted), max(assessment.evidence.resampler.effective_units - 1, 1))

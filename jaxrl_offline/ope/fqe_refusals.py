@@ -17,6 +17,7 @@ MAX_NOT_NEARBY_OVERALL = 0.2
 MAX_NOT_NEARBY_AT_ONCE = 0.5
 MIN_BACKUPS_PER_HORIZON = 2
 MAX_DRIFT = 0.05
+MAX_SUMMED_ERROR = 0.05
 END_ZONE = 0.02
 MAX_PINNED = 0.05
 MAX_GAP = 0.25
@@ -79,11 +80,7 @@ def pinned(
     fqe: FQE, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, walks: Walks, horizon: float
 ) -> str | None:
     """Values at an end of the possible range have cause only if the rewards logged there would keep them there."""
-    weights = fqe.gamma ** walks.time.astype(float)
-    length = weights.sum() / walks.count
-    steps = np.random.default_rng(0).choice(len(weights), PROBES, p=weights / weights.sum())
-    times = time_steps(buffer)[walks.rows[steps]] if fqe.logged_time else walks.time[steps]
-    steps_left = np.maximum(fqe.full_horizon - times.astype(np.float32), 1)
+    steps, steps_left, usable, length = _probes(fqe, buffer, walks)
     values, backups, ends, width = jax.device_get(
         _probe(
             fqe,
@@ -97,7 +94,6 @@ def pinned(
             horizon,
         )
     )
-    usable = (buffer.has_target[walks.rows[steps]] | (steps_left == 1)) & (times < fqe.full_horizon)
     for name, end, outward in (("lowest", ends[0], -1), ("highest", ends[1], 1)):
         at_end = usable & (outward * (values - end) > -END_ZONE * width)
         if width == 0 or at_end.mean() <= MAX_PINNED:
@@ -112,6 +108,51 @@ def pinned(
                 "strays far from the log."
             )
     return None
+
+
+def errors_add_up(
+    fqe: FQE, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, walks: Walks, added: float, scale: float
+) -> str | None:
+    """Refuse a fit whose Bellman errors do not cancel along the policy's own path.
+
+    An estimate's error is the discounted sum of the Bellman errors that the policy meets. The loss weighs the log's
+    states alike, so errors that are small for it can all have one sign in the few states where the policy stays.
+
+    Args:
+        fqe: The settings.
+        state: The fit.
+        buffer: The log.
+        inputs: The policy's actions over it.
+        walks: The logged transitions that stand in for the policy's own.
+        added: What the estimate has been corrected by already.
+        scale: The size of the estimate, or of the spread of logged returns if that is larger.
+    """
+    steps, steps_left, usable, length = _probes(fqe, buffer, walks)
+    rows = walks.rows[steps]
+    errors = np.asarray(fqe.bellman_errors(state, buffer.for_learners(), inputs, rows, steps_left))
+    terms = usable * errors * length / PROBES * buffer.scaling.reward_unit
+    # A row's noise is the same however often the walks pass it.
+    total, noise = terms.sum() - added, np.linalg.norm(np.bincount(rows, terms))
+    if abs(total) <= max(rules.ALARM * noise, MAX_SUMMED_ERROR * scale):
+        return None
+    return (
+        f"FQE fits badly where the policy goes: its Bellman errors there add up to {total:+.3g}. Try more updates or a "
+        "larger network, with --set steps=N or --set learner.hidden=[256,256]."
+    )
+
+
+def _probes(fqe: FQE, buffer: ReplayBuffer, walks: Walks) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Draw steps of the walks by their discount.
+
+    Returns:
+        Their positions, the steps left at each, whether each has a Bellman target, and a walk's discounted length.
+    """
+    weights = fqe.gamma ** walks.time.astype(float)
+    steps = np.random.default_rng(0).choice(len(weights), PROBES, p=weights / weights.sum())
+    times = time_steps(buffer)[walks.rows[steps]] if fqe.logged_time else walks.time[steps]
+    steps_left = np.maximum(fqe.full_horizon - times.astype(np.float32), 1)
+    usable = (buffer.has_target[walks.rows[steps]] | (steps_left == 1)) & (times < fqe.full_horizon)
+    return steps, steps_left, usable, float(weights.sum() / walks.count)
 
 
 @jax.jit

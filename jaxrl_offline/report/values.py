@@ -35,7 +35,8 @@ def rollout_text(result: Rollout) -> str:
         "Mean D4RL score": result.normalized_score,
     }
     return paragraphs(
-        [f"{result.env}, {result.episodes:,} episodes a seed, {objective_text(result)}"],
+        [f"{result.env}, {result.episodes:,} episodes a seed, {objective_text(result)}"]
+        + ["Lower is better."] * result.minimize,
         [table(list(columns), [[getattr(row, name) for name in columns.values()] for row in result.trials])],
         [seed_mean_line(label, mean) for label, mean in means.items() if mean],
         ranking_lines(result.ranking),

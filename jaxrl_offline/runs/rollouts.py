@@ -54,6 +54,8 @@ class Rollout:
     normalized_score: SeedMean | None
     """A sweep has a `ranking` in place of these three."""
     ranking: Ranking | None
+    minimize: bool
+    """Whether the policies were trained for the lowest return."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ def rollout(
         mean_discounted_return=mean_of("mean_discounted_return"),
         normalized_score=mean_of("normalized_score"),
         ranking=_ranking(subject, rows, episodes, discounted=gamma is not None and gamma < 1),
+        minimize=bool(trained and trained.minimize),
     )
 
 

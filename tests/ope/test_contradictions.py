@@ -88,3 +88,16 @@ def test_a_policy_of_unknown_origin_is_said_to_need_an_independent_log():
     log = one_step_log(np.zeros(200), np.arange(200) % 2, np.arange(200))
     function, uniform = (jo.evaluate(each, log, estimators="wdr").assumption for each in (lambda _: 1, "uniform"))
     assert "independent log" in function and "independent log" not in uniform
+
+
+def test_a_clipped_interval_does_not_give_away_the_lowest_reward():
+    rewards = np.append(3.217, np.random.default_rng(0).exponential(size=39) ** 4 + 3.3)
+    log = one_step_log(0 * rewards, np.arange(40) % 2, rewards, propensities=np.full(40, 0.5))
+    low = judged("uniform", log).estimates["is"].low
+    assert low < 3.217 and low == pytest.approx(round(low, 1))
+
+
+def test_a_lone_column_named_after_an_action_is_not_read_as_actions():
+    table = pa.table({"obs": [0, 1], "action": [0, 1], "reward": [0, 1], "pi_0": [1, 0]})
+    with pytest.raises(jo.InputError, match='such as "pi_1"'):
+        jo.load_dataset(table, one_step=True, actions="discrete", columns={"target": "pi_0"})

@@ -155,3 +155,20 @@ def test_a_table_is_recognised_when_its_rewards_are_read_another_way():
     table = pa.table(cells | {"step": np.arange(300) % 3, "reward": rng.normal(size=100).repeat(3)})
     steps, final = (jo.load_dataset(table, rewards=way, episode_end="terminal") for way in ("steps", "final"))
     assert Sketch.of(steps).shares_episodes_with(first(final, 5))
+
+
+@pytest.mark.parametrize(("states", "chance"), [(1, 0.5), (4, 0.5), (20, 0.5), (1, 0.01)])
+def test_a_stretch_of_a_log_whose_episodes_all_recur_is_noticed_and_a_fresh_log_is_not(states, chance):
+    def coins(seed):
+        rng = np.random.default_rng(seed)
+        return one_step_log(rng.integers(states, size=2000), rng.integers(2, size=2000), rng.random(2000) < chance)
+
+    sketch = Sketch.of(coins(0))
+    assert sketch.shares_episodes_with(select_episodes(coins(0), abs(np.arange(2000) - 700) < 100))
+    assert not any(sketch.shares_episodes_with(coins(seed)) for seed in range(1, 30))
+
+
+def test_a_fixed_design_with_rare_outcomes_is_not_taken_for_the_same_log():
+    arms = np.arange(2000) % 2
+    logs = [one_step_log(0 * arms, arms, np.random.default_rng(seed).random(2000) < 0.005) for seed in range(20)]
+    assert not any(Sketch.of(logs[0]).shares_episodes_with(log) for log in logs[1:])

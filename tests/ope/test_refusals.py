@@ -131,6 +131,14 @@ def test_a_fit_that_diverges():
     assert jo.evaluate(always, log, gamma=0.9).trials[0].estimates["fqe"].value == pytest.approx(0.9, abs=0.05)
 
 
+def test_errors_that_cancel_over_the_log_but_not_where_the_policy_goes():
+    """The reward is -a^2, so the action 0 is worth 0. A line through the log says -1/3."""
+    actions = np.random.default_rng(0).uniform(-1, 1, 3000)
+    log, options = one_step_log(0 * actions, actions, -(actions**2)), {"estimators": "fqe", "steps": 1500}
+    assert "add up to +0.3" in refusal(Linear(0, 0), log, steps=1500, fqe={"hidden": []})
+    assert jo.evaluate(Linear(0, 0), log, **options).trials[0].estimates["fqe"].value == pytest.approx(0, abs=0.01)
+
+
 def test_the_budget_follows_the_effective_horizon():
     log = corridor_log(exits=False, limit=8, episodes=5)
     slow = default_budget(jo.FQE(gamma=0.999), log)

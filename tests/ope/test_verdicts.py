@@ -183,6 +183,8 @@ def test_an_improve_that_stopped_before_its_test_is_refused_until_it_is_repeated
     for deploy in (lambda: jo.predict(run.policy(), NEW, force=True), lambda: jo.export(run, tmp_path / "policy")):
         with pytest.raises(jo.InputError, match=r"unfinished.*Repeat the improve command"):
             deploy()
+    jo.write_report(tmp_path / "run", tmp_path / "report.html")
+    assert "Verdict: unfinished" in (tmp_path / "report.html").read_text()
     with pytest.raises(jo.InputError, match="another --gamma"):
         improved(offers(None), gamma=0.5, out=tmp_path / "run")
     improved(offers(None), out=tmp_path / "run")

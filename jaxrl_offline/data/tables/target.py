@@ -22,9 +22,10 @@ def read_target(
     """Probabilities by row, for each logged label in turn and then for the others, whose names come second."""
     if not isinstance(actions, Labelled):
         raise InputError(f"{table.name}: probability columns such as {listed(names)} need discrete actions.")
-    if len(names) == 1 and len(actions.labels) > 1:
-        return _chosen_actions(table, reader, names[0], actions)
     by_name, labels = {folded(name): name for name in names}, [folded(str(label)) for label in actions.labels]
+    # A lone column that is named after an action, such as pi_0, holds its probability even if that is only 0 or 1.
+    if len(names) == 1 and not folded(names[0]).endswith(tuple(f"_{label}" for label in labels)) and len(labels) > 1:
+        return _chosen_actions(table, reader, names[0], actions)
     prefix = label_prefix(set(by_name), labels)
     if missing := [
         spelled for spelled, label in zip(actions.labels, labels, strict=True) if prefix + label not in by_name
@@ -32,6 +33,8 @@ def read_target(
         raise InputError(
             f"{table.name}: none of {listed(names)} holds the probability of the action {quoted(missing[0])}. Give "
             f"each action its own column, such as {quoted((prefix or 'pi_') + str(missing[0]))}."
+            + " If the column holds actions, rename it so that it does not end in one."
+            * (len(names) == 1)
         )
     if len(set(labels)) < len(labels):
         raise InputError(f"{table.name}: some of the actions {listed(actions.labels)} differ only in letter case.")

@@ -58,7 +58,7 @@ def write_report(
             run = restore(folder.path, step)
             result = _play(run, episodes)
             played += [] if isinstance(result, str) else [(run, result)]
-            content += [*_verdict(folder), *run_section(run, result)]
+            content += [*_verdict(folder, run), *run_section(run, result)]
         content += config_section(record, fqe_ran=folder.latest_step() > 0)
         sections.append(element("section", element("h2", str(folder.path)), *content))
     if played:
@@ -86,10 +86,12 @@ def _play(run: Run, episodes: int) -> Rollout | str:
         return f"it could not be played in {run.record.settings.env}. The command rollout says why."
 
 
-def _verdict(folder: RunFolder) -> Iterator[Element]:
+def _verdict(folder: RunFolder, run: Run) -> Iterator[Element]:
     if improvement := stored_improvement(folder):
         yield from improvement_section(improvement)
         yield from notes("The verdict is on the policy as improve left it, and not on any further training.")
+    elif verdict := run.provenance.verdict:
+        yield element("p", element("strong", f"Verdict: {verdict.verdict}."), f" {verdict.reason}", class_="verdict")
 
 
 def _page(sections: list[Element]) -> Element:
