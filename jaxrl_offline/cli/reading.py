@@ -44,7 +44,7 @@ _OPTIONS = {
         _option(help="Whether an episode's or group's id means the same in each of several tables."),
     ],
     "all_rows": Annotated[
-        bool | None, _option("--all-rows/--no-all-rows", help="Keep rows that look like padding or resets.")
+        bool | None, _option("--all-rows/--no-all-rows", help="Keep rows that look like padding, resets or overlap.")
     ],
 }
 

@@ -11,6 +11,7 @@ from jaxrl_offline.data.episodes import time_limit
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, plain_number
 from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.overlap import check_no_overlap
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Column, Labels, Reading, Schema, are_text, translation
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
@@ -59,9 +60,11 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
     )
 
 
-def joined_files(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
+def joined_files(logs: Sequence[ReplayBuffer], may_overlap: bool) -> ReplayBuffer:
     """Join logs, and with them any episode that the end of one cut in two."""
     whole = joined(logs)
+    if len(logs) > 1 and not may_overlap:
+        check_no_overlap(whole, logs)
     seams = np.cumsum([log.episodes for log in logs])[:-1]
     cut = [seam for seam, (log, after) in zip(seams, pairwise(logs), strict=True) if _goes_on(log, after)]
     if not cut:

@@ -1,6 +1,7 @@
 """Tell what kind of dataset a source is, and hand it to its reader."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -110,6 +111,9 @@ def _with_options(buffer: ReplayBuffer, options: DataOptions) -> ReplayBuffer:
 
 def _read_all(parts: list[Data], for_tables: DataOptions, for_arrays: DataOptions) -> ReplayBuffer:
     """Read and join the parts. Tables are read together, because they may share episodes."""
+    files = [Path(part).expanduser().resolve() for part in parts if isinstance(part, str | os.PathLike)]
+    if (twice := [file for file, count in Counter(files).items() if count > 1]) and not for_arrays.all_rows:
+        raise InputError(f"{twice[0]} is given more than once, so its episodes would count twice. Give it once.")
     named = bool(for_arrays.columns or for_arrays.one_step)
     tables = [at for at, part in enumerate(parts) if is_table_source(part) or (named and is_table(part))]
     logs = {at: _read_arrays(part, for_arrays) for at, part in enumerate(parts) if at not in tables}
@@ -117,7 +121,7 @@ def _read_all(parts: list[Data], for_tables: DataOptions, for_arrays: DataOption
         from jaxrl_offline.data.tables.several import buffers_from_tables
 
         logs |= dict(zip(tables, buffers_from_tables([parts[at] for at in tables], for_tables), strict=False))
-    buffer = joined_files([logs[at] for at in sorted(logs)])
+    buffer = joined_files([logs[at] for at in sorted(logs)], may_overlap=for_arrays.all_rows)
     if len(parts) > 1 and not any(isinstance(part, ReplayBuffer) for part in parts):
         # Files that are divided by outcome each look like a constant reward.
         for chance, question in unexplained_repeats(buffer):

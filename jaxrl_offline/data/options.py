@@ -59,7 +59,7 @@ class DataOptions:
     ids: Literal["shared", "separate"] | None = None
     """Whether an episode's or a group's id means the same in every table of a list."""
     all_rows: bool = False
-    """Keep even the rows that seem to hold no decision."""
+    """Keep even the rows that seem to hold no decision, or to repeat those of another log."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

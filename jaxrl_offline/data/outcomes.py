@@ -8,6 +8,8 @@ from jaxrl_offline.errors import InputError
 
 # A few short episodes can each keep one value by luck. Below this chance, luck is no explanation.
 MAX_CHANCE = 1e-3
+MAX_CHANGING = 0.05
+"""A repeated outcome may change within this share of the episodes, as by typing errors."""
 
 
 def values_by_step(
@@ -30,16 +32,25 @@ def values_by_step(
     """
     empty = np.isnan(values)
     only_at_ends = empty.any() and (empty == ~ends).all()
+    mostly_at_ends = 2 * (empty & ~ends).sum() > (~ends).sum()
+    if (kind == "final" or (kind is None and mostly_at_ends)) and (rows := np.flatnonzero(empty & ends)).size:
+        raise error(
+            rows[0],
+            f", on an episode's last row, which must hold its outcome. Fill it in or remove {episode(rows[0])}. "
+            f"{rows.size:,} episode(s) lack an outcome. If they are still open, remove all that began as late as "
+            "they did, or short episodes will count for too much.",
+        )
     if kind == "final" or (kind is None and only_at_ends):
-        if (rows := np.flatnonzero(empty & ends)).size:
-            raise error(rows[0], ", on an episode's last row, which must hold its outcome. Fill it in.")
         outcomes = values[ends][np.cumsum(ends) - ends]
-        if (rows := np.flatnonzero(~empty & (values != 0) & (values != outcomes))).size:
-            raise error(
-                rows[0],
-                f", but {outcomes[rows[0]]:g} on the episode's last row, so the column is no final outcome. If each "
-                f"row has its own, pass --{option} steps.",
-            )
+        differs = ~empty & (values != outcomes)
+        # Earlier rows may be 0, but where the other episodes repeat their outcome, a 0 contradicts it.
+        repeated = not empty.any() and chance_of_repeats(values, ends) is not None
+        if (rows := np.flatnonzero(differs & (repeated | (values != 0)))).size:
+            row, last = rows[0], rows[0] + ends[rows[0] :].argmax()
+            cause = f", but {outcomes[row]:g} on the episode's last row"
+            if last - row > 1 and (values[row:last] == values[row]).all():
+                row, cause = last, f", but {values[row]:g} on the episode's rows before it"
+            raise error(row, f"{cause}. Correct the wrong cell, or if each row has its own, pass --{option} steps.")
         return np.where(ends, values, 0), (f"The {option} are final outcomes: each counts once, on the last step.",)
     if empty.any():
         advice = f" If the column holds each episode's outcome, pass --{option} final." * (not empty[ends].any())
@@ -55,23 +66,37 @@ def chance_of_repeats(values: np.ndarray, ends: np.ndarray) -> float | None:
 
     The result is None unless the values look like a repeated outcome, and counting it once would change a return.
     """
-    if ((values[:-1] != values[1:]) & ~ends[:-1]).any() or not values[~ends].any():
+    changing, lengths = _changing(values, ends), np.diff(np.flatnonzero(ends), prepend=-1)
+    odd, longer = int(changing.sum()), int((lengths > 1).sum())
+    outcomes, lengths = values[ends][~changing], lengths[~changing]
+    if odd > MAX_CHANGING * longer or not outcomes[lengths > 1].any():
         return None
-    outcomes, lengths = values[ends], np.diff(np.flatnonzero(ends), prepend=-1)
+    # Where rewards are rare, most episodes keep the usual value. Those that keep another must outnumber the changes.
+    if 3 * odd > longer - odd - np.unique_counts(outcomes[lengths > 1]).counts.max():
+        return None
     distinct, positions = np.unique_inverse(outcomes)
     # Goal tasks charge 1 for each step away from the goal, so an episode that never gets there runs to the limit.
     misses_goal = distinct.tolist() == [-1, 0] and (lengths[:-1][outcomes[:-1] == -1] == lengths.max()).all()
     if len(distinct) == 1 or misses_goal:
         return None
-    shares = np.bincount(positions, lengths) / len(values)
-    return float(np.exp(max((lengths - 1) @ np.log(shares[positions]), -100)))
+    shares = np.bincount(positions, lengths) / lengths.sum()
+    # Any of the episodes could have been the ones that change.
+    return float(np.exp(np.clip((lengths - 1) @ np.log(shares[positions]) + odd * np.log(longer), -100, 0)))
 
 
 def repeats_text(values: np.ndarray, ends: np.ndarray, option: str) -> str:
-    """Return the sentences that ask how a column which never changes within an episode is meant."""
+    """Return the sentences that ask how a column which hardly changes within an episode is meant."""
     summed, once = (part.sum(dtype=np.float64) / ends.sum() for part in (values, values[ends]))
+    odd = _changing(values, ends).sum()
+    how_often = f"change within only {odd:,} of {ends.sum():,} episodes" if odd else "never change within an episode"
     return (
-        f"The {option} never change within an episode, so they may be a final outcome that is repeated on every row. "
+        f"The {option} {how_often}, so they may be a final outcome that is repeated on every row. "
         f"Pass --{option} final to count it once (a mean of {once:.4g} an episode), or --{option} steps to add up "
         f"the rows ({summed:.4g})."
     )
+
+
+def _changing(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return, for each episode, whether its rows hold different values."""
+    changes = np.append((values[:-1] != values[1:]) & ~ends[:-1], False)
+    return np.logical_or.reduceat(changes, np.flatnonzero(np.append(True, ends[:-1])))

@@ -11,6 +11,8 @@ MIN_FLATTENING = 10
 """Outliers count only if they multiply the spread by this much. A heavy tail, such as that of incomes, does not."""
 MAX_DISTINCT_SHARE = 0.01
 """With more distinct far values than this share of the rows, they are the signal of a column that is mostly noise."""
+PLACEHOLDERS = (9, 99, 999, 9999, 99_999)
+"""With either sign, these often stand for unknown."""
 MIN_VARIED = 5
 SCREENED_ROWS = 2000
 
@@ -18,6 +20,31 @@ SCREENED_ROWS = 2000
 def outliers(values: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
     """Mark the outliers among one column's values, of which NaN is never one."""
     values = values.astype(np.float64)
+    marked = _far_out(values)
+    for extreme in (np.nanmax, np.nanmin):
+        rest = values[~marked & ~np.isnan(values)]
+        if rest.size and _is_a_code(rest, value := extreme(rest)):
+            marked |= values == value
+    return marked
+
+
+def _is_a_code(values: np.ndarray, extreme: float) -> bool:
+    """Return whether the extreme value is a code, such as -999 for unknown. Being one number, it may lie less far."""
+    others = values[values != extreme]
+    if not _lies_apart(extreme, others) or len(np.unique(others)) < MIN_VARIED:
+        return False
+    flattening, count = values.std() / others.std(), len(values) - len(others)
+    if abs(extreme) in PLACEHOLDERS:
+        return bool(flattening > 1.5)
+    return bool(flattening > MIN_FLATTENING / 2 and MIN_VARIED <= count < len(values) / 10)
+
+
+def _lies_apart(extreme: float, others: np.ndarray) -> bool:
+    """Return whether the gap to the other values is wider than their whole range."""
+    return bool(others.size and np.abs(others - extreme).min() > np.ptp(others))
+
+
+def _far_out(values: np.ndarray) -> np.ndarray:
     known = values[~np.isnan(values)]
     median, usual = _median_and_usual_deviation(known)
     far = np.abs(values - median) > FAR_DEVIATIONS * usual
@@ -34,8 +61,12 @@ def outliers_by_column(table: np.ndarray, lowest: np.ndarray, highest: np.ndarra
     rows = np.random.default_rng(0).integers(len(table), size=SCREENED_ROWS) if len(table) > SCREENED_ROWS else ...
     sample, found = table[rows].astype(np.float64), {}
     for index in np.flatnonzero(lowest < highest).tolist():
-        median, usual = _median_and_usual_deviation(sample[~np.isnan(sample[:, index]), index])
-        cleared = max(float(highest[index]) - median, median - float(lowest[index])) < FAR_DEVIATIONS / 2 * usual
+        known = sample[~np.isnan(sample[:, index]), index]
+        median, usual = _median_and_usual_deviation(known)
+        cleared = all(
+            abs(extreme - median) < FAR_DEVIATIONS / 2 * usual and not _lies_apart(extreme, known[known != extreme])
+            for extreme in (float(lowest[index]), float(highest[index]))
+        )
         if not cleared and (marked := outliers(table[:, index])).any():
             found[index] = marked
     return found

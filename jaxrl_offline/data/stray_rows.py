@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import bdtrc
 
 from jaxrl_offline.errors import InputError
 
@@ -43,6 +44,7 @@ class Recording:
         """Return which rows are decisions, and what the others are. Raise if the log leaves that open."""
         kept, left_out = np.ones(len(self.rewards), bool), []
         for find, what in (
+            (self._padding, "of nothing but zeros, which pad an episode after its end"),
             (self._unfilled, "of nothing but zeros, as in a buffer that was not full"),
             (self._after_the_end, "after a termination, where the flag stays on or the episode runs on"),
             (self._resets, "that only reset a vector environment after an episode's end"),
@@ -59,20 +61,49 @@ class Recording:
             return np.arange(len(self.rewards)) < len(self.rewards) - 1
         return np.append(rows_follow(self.observations, self.next_observations), False)
 
-    def _unfilled(self, kept: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _blank(self) -> np.ndarray:
+        """Whether every number and flag of each row is 0."""
         blank = (self.rewards == 0) & ~self.terminated & ~self.truncated
         for array in (self.observations, self.actions, self.next_observations):
             if array is not None and blank.any():
                 blank &= ~array.reshape(len(blank), -1).any(axis=1)
+        return blank
+
+    def _padding(self, kept: np.ndarray) -> np.ndarray:
+        """Find the zeros after episodes' ends. Episodes may also start with zeros, so more must show them."""
+        blank, ends = self._blank, self.terminated | self.truncated
+        starts, stops = _runs(blank)
+        after_an_end = np.append(False, ends)[starts]
+        if after_an_end.sum() < MIN_CASES:
+            return _NO_ROWS
+        # They follow every episode, even the last, yet the first does not start with them and no other row has them.
+        everywhere = after_an_end.all() and len(starts) == ends.sum() and blank[-1]
+        if everywhere and self.observations[~blank].any(axis=1).all():
+            return np.flatnonzero(blank)
+
+        # Or they fill each episode up to one length. Its divisors fit too, so the longest comes first.
+        stops, lengths = stops[after_an_end], np.arange(len(blank) // after_an_end.sum(), 2, -1)
+        for length in lengths[len(blank) % lengths == 0]:
+            if bdtrc((stops % length == 0).sum() - 1, len(stops), 1 / length) < MAX_CHANCE**2:
+                blocks = ends.reshape(-1, length)
+                padding = (blocks.cumsum(axis=1) > blocks).ravel()
+                # Zeros of one length would be the same start of equally long episodes.
+                if blank[padding].all() and np.ptp(padding.reshape(-1, length).sum(axis=1)[1:-1]) > 1:
+                    return np.flatnonzero(padding)
+        return _NO_ROWS
+
+    def _unfilled(self, kept: np.ndarray) -> np.ndarray:
+        blank = self._blank & kept
         if blank.all() or not blank.any():
             return _NO_ROWS
         starts, stops = _runs(blank)
         tail = np.arange(starts[-1], stops[-1]) if blank[-1] else _NO_ROWS
 
         # Where zero is a state of the problem, other rows show it too.
-        is_a_state = (~self.observations.any(axis=1) & ~blank).any()
+        is_a_state = (~self.observations.any(axis=1) & ~self._blank).any()
         if self.next_observations is not None:
-            is_a_state |= (~self.next_observations.any(axis=1) & ~blank & ~self.terminated).any()
+            is_a_state |= (~self.next_observations.any(axis=1) & ~self._blank & ~self.terminated).any()
             if not is_a_state and (self.observations.shape[1] > 1 or blank.sum() >= MIN_CASES):
                 return np.flatnonzero(blank)
         elif not is_a_state and len(starts) == 1 and tail.size * self.observations.shape[1] >= MIN_CASES:
@@ -105,11 +136,10 @@ class Recording:
         going_on = np.flatnonzero(ended & ~resets) + 1
         fresh = np.flatnonzero(np.roll(resets, 1) & kept)
         stays_on = ended[going_on].mean() if going_on.size else 0
-        if stays_on < 0.75:
-            return _NO_ROWS
-
         long_runs = stops - starts > 1
-        if _chance_of_so_few(ended[fresh], ended[going_on]) < MAX_CHANCE:
+        periodic = period > 2 and (len(stops) - 1) * np.log(period) > -np.log(MAX_CHANCE)
+        remedy = "Keep the first row of each such run, and remove the others."
+        if stays_on >= 0.75 and chance_of_so_few(ended[fresh], ended[going_on]) < MAX_CHANCE:
             clock = np.diff(np.flatnonzero(timed_out), prepend=-1)[:-1]
             # Tasks with few states often start an episode in the state where the last one ended.
             evident = 2 * timed_out[stops[long_runs] - 1].sum() >= long_runs.sum() or (
@@ -120,10 +150,9 @@ class Recording:
                 last_end = np.maximum.accumulate(np.where(ended, rows, -1))
                 last_reset = np.maximum.accumulate(np.where(resets if stays_on == 1 else timed_out, rows, -1))
                 return np.flatnonzero((last_end > last_reset)[:-1] & kept[1:]) + 1
-            remedy = "Flag each episode's termination once, and remove the rows after it."
-        elif period > 2 and (len(stops) - 1) * np.log(period) > -np.log(MAX_CHANCE) and np.ptp(stops - starts) > 1:
+        elif stays_on >= 0.75 and periodic and np.ptp(stops - starts) > 1:
             remedy = f"Each run stops at a multiple of {period:,} rows: pass the episodes' length as --time-limit."
-        else:
+        elif not self._depend_on_the_end_before(going_on[kept[going_on]], ended):
             return _NO_ROWS
         if long_runs.sum() < MIN_CASES:
             return _NO_ROWS
@@ -132,6 +161,32 @@ class Recording:
             f"{self.place(int(starts[long_runs][0]))}), which would make {ended[going_on].sum():,} one-step episodes. "
             f"{remedy} {_KEEP}"
         )
+
+    def _depend_on_the_end_before(self, rows: np.ndarray, ended: np.ndarray) -> bool:
+        """Whether the one-step episodes among these rows, which follow terminations, are no independent episodes.
+
+        Either hardly any longer episode lacks one after it, or they alone start where the episode before stopped.
+        """
+        follow_longer = ~np.append(True, ended | self.truncated)[rows - 1]
+        first, later = rows[follow_longer], rows[~follow_longer]
+        if min(ended[first].sum(), later.size) < MIN_CASES:
+            return False
+        if chance_of_so_few(~ended[first], ~ended[later]) < MAX_CHANCE / 10:
+            return True
+        observations = np.nan_to_num(self.observations)
+        spread = observations[rows].std(axis=0, dtype=np.float64)
+
+        def nearer(starts: np.ndarray) -> np.ndarray:
+            """Whether each state is nearer to the row above than to the row above another, without ties."""
+            own, other = (
+                _distance(observations[starts].astype(np.float64) - observations[above], spread)
+                for above in (starts - 1, np.roll(starts - 1, 1))
+            )
+            return (own < other)[own != other]
+
+        short, longer = nearer(first[ended[first]]), nearer(rows[~ended[rows]])
+        go_on = short.sum() > 0.75 * short.size and bdtrc(short.sum() - 1, short.size, 0.5) < MAX_CHANCE / 10
+        return bool(go_on and longer.sum() <= 0.65 * longer.size)
 
     def _resets(self, kept: np.ndarray) -> np.ndarray:
         """Find the row after each end in which Gymnasium's vector environments go from the last state to a first.
@@ -168,13 +223,13 @@ class Recording:
         if arrivals + departures >= 5:  # States recur, so they may be labels, between which there is no distance.
             return bool(arrivals >= 10 + 20 * departures or (arrivals == len(rows) and not departures))
         spread = np.concatenate([before, at, after]).std(axis=0)
-
-        def distance(steps: np.ndarray) -> np.ndarray:
-            return np.linalg.norm(steps / np.where(spread > 0, spread, 1), axis=-1)
-
-        leaps, last_steps = distance(after - at), distance(at - before)
+        leaps, last_steps = _distance(after - at, spread), _distance(at - before, spread)
         longer = np.median(leaps) > 2 * np.median(last_steps) and (leaps > last_steps).sum() >= 5 + 0.7 * len(rows)
-        return bool(longer and distance(second - first) < np.median(leaps) / 2)
+        return bool(longer and _distance(second - first, spread) < np.median(leaps) / 2)
+
+
+def _distance(steps: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(steps / np.where(spread > 0, spread, 1), axis=-1)
 
 
 def _runs(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -183,7 +238,7 @@ def _runs(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges[::2], edges[1::2]
 
 
-def _chance_of_so_few(sample: np.ndarray, other: np.ndarray) -> float:
+def chance_of_so_few(sample: np.ndarray, other: np.ndarray) -> float:
     """Return the p-value of Fisher's exact test that flags are much rarer in `sample` than in `other`."""
     if sample.mean() > other.mean() / 10:
         return 1.0

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, unexplained_repeats
+from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, time_steps, unexplained_repeats
 from jaxrl_offline.data.names import listed, numbered, plain_number, quoted
+from jaxrl_offline.data.outliers import PLACEHOLDERS, outliers_by_column
 from jaxrl_offline.data.schema import Column
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
@@ -16,7 +17,6 @@ MIN_ROWS = 30
 RARE_ACTION_ROWS = 10
 LEAK_CORRELATION = 0.99
 OUTLIER_SPREADS = 50
-PLACEHOLDERS = (9, 99, 999, 9999, 99_999)
 PLACEHOLDER_SPREADS = 3
 TINY_PROPENSITY = 1e-3
 
@@ -26,6 +26,8 @@ def suspicions(buffer: ReplayBuffer) -> list[str]:
     if buffer.rewards.min() == buffer.rewards.max() and np.ptp(buffer.episode_lengths) == 0:
         found.append("Every episode earns the same, so no policy can look better than another.")
     found += [text for _, text in unexplained_repeats(buffer)]
+    if outlying := outlying_rewards(buffer):
+        found.append(f"{outlying[0]} Check that they are real.")
     for check in (lambda: check_bellman_targets(buffer, gamma=0), lambda: check_first_states(buffer)):
         try:
             check()
@@ -33,6 +35,23 @@ def suspicions(buffer: ReplayBuffer) -> list[str]:
             cause = str(error).removeprefix(f"{buffer.name}: ")
             found.append(cause[0].upper() + cause[1:])
     return found
+
+
+def outlying_rewards(buffer: ReplayBuffer) -> tuple[str, float] | None:
+    """Return a sentence on the rewards' outliers and the others' root mean square, or None if there are none."""
+    rewards = np.asarray(buffer.rewards, np.float64)
+    far = outliers_by_column(rewards[:, None], rewards.min(keepdims=True), rewards.max(keepdims=True)).get(0)
+    if far is None:
+        return None
+    row, others = int(np.argmax(np.abs(rewards) * far)), float(np.sqrt(np.mean(rewards[~far] ** 2)))
+    episode = np.searchsorted(buffer.episode_bounds, row, side="right") - 1
+    place = f"at step {time_steps(buffer)[row]:,} of episode {episode:,} (counting from 0)"
+    if columns := dict(buffer.reading.used).get("reward"):  # A table's rows have been put in another order.
+        place = f"(sort the table by {quoted(columns[0])} to find it)"
+    return (
+        f"{far.sum():,} reward(s) are outliers, such as {rewards[row]:.7g} {place}, while the others have a root mean "
+        f"square of {others:.4g}."
+    ), others
 
 
 def _of_features(buffer: ReplayBuffer) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.data.naming import column_names
-from jaxrl_offline.data.outliers import outliers_by_column
+from jaxrl_offline.data.suspicions import outlying_rewards
 from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -32,16 +32,10 @@ def check_outlying_rewards(buffer: ReplayBuffer) -> None:
 
     They are never clipped: a rare catastrophe may be real, and then the best policy depends on its full size.
     """
-    rewards = np.asarray(buffer.rewards, np.float64)
-    far = outliers_by_column(rewards[:, None], rewards.min(keepdims=True), rewards.max(keepdims=True)).get(0)
-    if far is None:
+    if not (outlying := outlying_rewards(buffer)):
         return
-    row, others = int(np.argmax(np.abs(rewards) * far)), np.sqrt(np.mean(rewards[~far] ** 2))
-    found = (
-        f"{buffer.name}: {far.sum():,} reward(s) are outliers, such as {rewards[row]:.4g} at step {row:,} (from 0), "
-        f"while the others have a root mean square of {others:.4g}."
-    )
-    if np.sqrt(np.mean(rewards**2)) > MAX_REWARD_FLATTENING * others:
+    found, others = f"{buffer.name}: {outlying[0]}", outlying[1]
+    if np.sqrt(np.square(buffer.rewards, dtype=np.float64).mean()) > MAX_REWARD_FLATTENING * others:
         raise InputError(
             f"{found} Beside them, nothing can be learned from the others. If they are mistakes, correct them or "
             "remove their episodes. If they are real, set the others to 0."

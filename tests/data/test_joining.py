@@ -41,8 +41,8 @@ def test_logs_of_different_problems_are_not_joined():
 def test_logs_that_disagree_on_the_direction_are_not_joined():
     lower = jo.load_dataset(random_arrays(), minimize=True)
     with pytest.raises(jo.InputError, match="same minimize"):
-        jo.load_dataset([lower, random_log()])
-    assert jo.inspect(jo.load_dataset([lower, random_log()], minimize=True))["minimize"]
+        jo.load_dataset([lower, random_log(seed=1)])
+    assert jo.inspect(jo.load_dataset([lower, random_log(seed=1)], minimize=True))["minimize"]
 
 
 @pytest.mark.parametrize("row", [5, 12, 24, 119])

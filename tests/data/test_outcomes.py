@@ -106,3 +106,33 @@ def test_the_options_as_flags_and_config_keys(tmp_path):
     assert "--minimize" in command("inspect", path, "--column", "reward=", "--column", "cost=reward").stderr
     options = resolve_config({"learner.name": "fqi", "data": "a", "rewards": "final", "minimize": True}).data_options
     assert (options.rewards, options.minimize) == ("final", True)
+
+
+def stays(rewards):
+    """Episodes of three steps as a table's rows."""
+    return [
+        {"episode": f"p{at // 3}", "step": at % 3, "obs": at, "action": "ab"[at % 2], "reward": reward}
+        for at, reward in enumerate(rewards)
+    ]
+
+
+@pytest.mark.parametrize("row", [30, 31, 32, 35])
+def test_one_wrong_cell_does_not_hide_a_repeated_outcome(row):
+    values = np.repeat(np.arange(60) % 2, 3)
+    values[row] ^= 1
+    with pytest.raises(jo.InputError, match=r"within only 1 of 60 episodes.*--rewards final"):
+        jo.load_dataset(stays(values.tolist()), episode_end="terminal")
+    with pytest.raises(jo.InputError, match=rf"row {row} .*Correct the wrong cell"):
+        jo.load_dataset(stays(values.tolist()), episode_end="terminal", rewards="final")
+
+
+def test_rare_rewards_are_no_repeated_outcome():
+    values = np.isin(np.arange(600), [4, 50, 99, 100, 101, 300]).astype(int).tolist()
+    assert jo.load_dataset(stays(values), episode_end="terminal").rewards.sum() == 6
+
+
+def test_an_episode_without_its_outcome_is_the_one_that_is_named():
+    rows = stays([None, None, 1, None, None, 0, None, None])
+    with pytest.raises(jo.InputError, match=r'row 7 .*remove episode "p2"'):
+        jo.load_dataset(rows, episode_end="terminal")
+    assert jo.load_dataset(rows[:6], episode_end="terminal").rewards.tolist() == [0, 0, 1, 0, 0, 0]

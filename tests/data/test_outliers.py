@@ -104,6 +104,23 @@ def test_outlying_rewards_are_named_and_those_that_drown_the_others_are_refused(
         TINY["bc"].check(log_with(1e25))
         assert not caplog.text
         TINY["fqi"].check(log_with(-9999))
-    assert "-9999 at step 9" in caplog.text
-    with pytest.raises(InputError, match=r"1e\+25 at step 9"):
+    assert "-9999 at step 0 of episode 9" in caplog.text
+    with pytest.raises(InputError, match=r"1e\+25 at step 0 of episode 9"):
         jo.train(TINY["fqi"], log_with(1e25))
+
+
+@pytest.mark.parametrize(("code", "every"), [(-999, 50), (-999, 4), (-99, 50), (999, 1000), (-888, 50)])
+def test_a_code_for_unknown_is_left_out_even_if_it_is_not_very_far(code, every):
+    column, coded = np.random.default_rng(0).normal(120, 15, 3000), np.arange(3000) % every == 0
+    scaling = scaling_of(np.where(coded, code, column))
+    assert scaling.outlier_columns == (0,)
+    assert scaling.observation_std == pytest.approx(column[~coded].std())
+
+
+def test_inspect_says_how_to_find_an_outlying_reward():
+    table = {"obs": np.arange(500), "action": ["a", "b"] * 250, "paid": np.append(9999, np.arange(499) % 3)}
+    (found,) = jo.inspect(jo.load_dataset(table, one_step=True, columns={"reward": "paid"}))["suspicious"]
+    assert '9999 (sort the table by "paid"' in found
+    arrays = random_arrays()
+    arrays["rewards"][27] = -9999
+    assert "-9999 at step 3 of episode 2" in jo.inspect(arrays)["suspicious"][0]

@@ -139,3 +139,42 @@ def test_episodes_that_are_sorted_by_length_are_kept(limit):
     ends = np.concatenate(([[1]] * 2 * limit + [[*cut[1:], 1]] * 3 + [cut] * 9) * 10)
     log = jo.from_arrays(observations=0 * ends, actions=ends, rewards=1 + 0 * ends, terminated=ends, time_limit=limit)
     assert log.steps == len(ends)
+
+
+def walks(extra_rows, labels=False):
+    """Make 150 walks of 3 to 9 steps. Each stands still for `extra_rows(number, length)` rows after its end."""
+    rng, states, steps_left = np.random.default_rng(0), [], []
+    for number, length in enumerate(rng.integers(3, 10, 150)):
+        step = np.arange(length + extra_rows(number, length))
+        path = np.arange(length + 1) if labels else rng.normal(1, 0.2, length + 1).cumsum()
+        states.append(path[np.minimum(step, length)])
+        steps_left.append(length - 1 - step)
+    left = np.concatenate(steps_left)
+    arrays = {"observations": np.concatenate(states), "actions": rng.integers(2, size=len(left))}
+    return arrays | {"rewards": 1.0 * (left == 0), "terminals": left <= 0}, left >= 0
+
+
+@pytest.mark.parametrize("extra_rows", [lambda number, _: 1 + number % 3, lambda number, _: number % 3 > 0])
+def test_a_flag_that_stays_on_is_refused_where_nothing_shows_the_resets(extra_rows):
+    arrays, decisions = walks(extra_rows)
+    for layout in (arrays, as_table(arrays)):
+        with pytest.raises(jo.InputError, match=f"stays on.*{(~decisions).sum()} one-step episodes"):
+            jo.load_dataset(layout, actions="discrete")
+    assert jo.load_dataset(taken(arrays, decisions)).episodes == 150
+
+
+@pytest.mark.parametrize(
+    ("extra_rows", "labels"),
+    [(lambda _, length: 9 - length, False), (lambda _, length: 9 - length, True), (min, False)],
+)
+def test_zeros_that_pad_each_episode_are_left_out(extra_rows, labels):
+    arrays, decisions = walks(lambda number, length: extra_rows(number + 1, length), labels)
+    for values in arrays.values():
+        values[~decisions] = 0
+    assert_reads_as(arrays, decisions)
+
+
+def test_zeros_with_which_every_episode_starts_are_kept():
+    arrays, _ = walks(lambda *_: 0, labels=True)
+    arrays["actions"] = np.sign(arrays["observations"])
+    assert jo.load_dataset(arrays).steps == len(arrays["rewards"])

@@ -10,6 +10,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.joining import joined
 from jaxrl_offline.data.names import folded, listed
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.overlap import check_no_overlap
 from jaxrl_offline.data.schema import Reading
 from jaxrl_offline.data.tables import spanning
 from jaxrl_offline.data.tables.labels import Labelled, ids
@@ -29,7 +30,8 @@ def buffers_from_tables(tables: Sequence[Any], options: DataOptions) -> list[Rep
     if len(logs) < 2 or options.ids == "separate":
         return [log.buffer() for log in logs]
     files = np.repeat(np.arange(len(logs)), [log.table.rows for log in logs])
-    episodes_span, episode_doubts = _episodes_span(logs, files, options)
+    episodes = _ids(logs, "episode")
+    episodes_span, episode_doubts = _episodes_span(logs, episodes, files, options)
     if episodes_span:
         return [_noted(_as_one(logs).buffer(), notes=[_SHARED.format("episode")])]
 
@@ -37,17 +39,39 @@ def buffers_from_tables(tables: Sequence[Any], options: DataOptions) -> list[Rep
     groups_span, group_doubts = spanning.groups_span_files(groups, files) if groups else (False, ())
     if groups and options.ids == "shared":
         groups_span, group_doubts = True, ()
-    first, *others = [log.buffer() for log in logs]
-    buffers = [_noted(first, doubts=[*episode_doubts, *group_doubts]), *others]
+    buffers = [log.buffer() for log in logs]
+    if not options.all_rows:
+        _check_ids_hold_new_rows(buffers, episodes, groups, files)
+    buffers[0] = _noted(buffers[0], doubts=[*episode_doubts, *group_doubts])
     if not groups or not groups_span:
         return buffers
+    numbers = np.concatenate(_group_numbers(buffers, groups, files))
+    return [_noted(joined(buffers).replace(groups=numbers), notes=[_SHARED.format("group")])]
+
+
+def _group_numbers(buffers: list[ReplayBuffer], groups: Labelled, files: np.ndarray) -> list[np.ndarray]:
     # Each table numbers its own groups in the order of their ids.
-    numbers = [own[buffer.groups] for own, buffer in zip(spanning.ids_by_file(groups, files), buffers, strict=True)]
-    return [_noted(joined(buffers).replace(groups=np.concatenate(numbers)), notes=[_SHARED.format("group")])]
+    return [own[buffer.groups] for own, buffer in zip(spanning.ids_by_file(groups, files), buffers, strict=True)]
 
 
-def _episodes_span(logs: list[LogTable], files: np.ndarray, options: DataOptions) -> tuple[bool, tuple[str, ...]]:
-    if not (episodes := _ids(logs, "episode")) or not spanning.shared_ids(episodes, files).any():
+def _check_ids_hold_new_rows(
+    buffers: list[ReplayBuffer], episodes: Labelled | None, groups: Labelled | None, files: np.ndarray
+) -> None:
+    """Refuse tables that overlap, going by the episodes' ids if each is one episode, and otherwise by the groups'."""
+    if not any(each and spanning.shared_ids(each, files).any() for each in (episodes, groups)):
+        return
+    numbers, named = None, False
+    if episodes and list(map(len, own := spanning.ids_by_file(episodes, files))) == [log.episodes for log in buffers]:
+        numbers, named = own, not spanning.count_from_the_start(episodes, files)
+    elif groups:
+        numbers = _group_numbers(buffers, groups, files)
+    check_no_overlap(joined(buffers), buffers, numbers, named)
+
+
+def _episodes_span(
+    logs: list[LogTable], episodes: Labelled | None, files: np.ndarray, options: DataOptions
+) -> tuple[bool, tuple[str, ...]]:
+    if not episodes or not spanning.shared_ids(episodes, files).any():
         return False, ()
     steps = None
     if table := _column(logs, "step"):

@@ -78,7 +78,7 @@ def episodes_span_files(name: str, rows: Rows, stated: bool) -> tuple[bool, tupl
     ends_later = flagged[np.append(~same_id, True) & shared[ids]].any()
     if stated or counted or regular or (ends_later and not numbered):
         return True, ()
-    if numbered and not ends_later:
+    if numbered and not ends_later and rows.steps is None:
         return False, (f"Each file numbers its episodes from the start, so equal ids are kept apart. {_ASK}",)
     raise refusal(int(shared.argmax()), f"and do not show whether it goes on from one to the next. {_ASK}")
 

@@ -96,7 +96,6 @@ def test_named_episodes_with_timestamps_go_on_until_their_flag():
         (visits(range(3), [0, 1]), visits(range(3), [0, 1, 2], 2)),
         (visits(range(3), [0, 1]), visits(range(3), [1, 2])),
         (visits(range(3), [100, 107], 107), visits(range(3), [300, 302], 302)),
-        (visits(range(3), [100, 107]), visits(range(3), [300, 302])),
         (without(visits(range(3), [0, 1]), "step"), without(visits(range(3), [0, 1]), "step")),
     ],
 )
@@ -104,9 +103,10 @@ def test_files_that_number_their_own_episodes_stay_apart(first, second):
     assert jo.load_dataset([first, second]).episodes == 6
 
 
-def test_ids_that_may_or_may_not_go_on_need_the_option():
-    parts = [visits(["ann", "bob"], [100, 107]), visits(["ann", "bob"], [300, 302])]
-    with pytest.raises(jo.InputError, match=r'episode "ann".*--ids shared'):
+@pytest.mark.parametrize("names", [["ann", "bob"], [0, 1]])
+def test_ids_that_may_or_may_not_go_on_need_the_option(names):
+    parts = [visits(names, [100, 107]), visits(names, [300, 302])]
+    with pytest.raises(jo.InputError, match=f'episode "?{names[0]}.*--ids shared'):
         jo.load_dataset(parts)
     assert [jo.load_dataset(parts, ids=ids).episodes for ids in ("shared", "separate")] == [2, 4]
 
