@@ -88,7 +88,9 @@ def evaluate(
     buffer = _with_signal(logged, signal)
     objective = resolve_objective(subject, gamma, horizon, time_limit(buffer))
     evidence = Evidence(buffer, objective, seed, seen_rewards=logged.rewards)
-    if (estimators is None or not set(names) & set(MODEL_FREE)) and evidence.bellman_refusal:
+    # What stops Bellman methods is an error, unless the user asked for an estimator that does without them.
+    strict = estimators is None or not set(names) & set(MODEL_FREE)
+    if strict and evidence.bellman_refusal:
         raise InputError(evidence.bellman_refusal)
     if set(names) - set(MODEL_FREE):
         check_inputs_fit_memory(buffer, len(policies) * (1 + (options.refits or 0)))
@@ -101,7 +103,7 @@ def evaluate(
     assessments = {trial: Assessment(behaviour, target) for trial, target in zip(policies, targets, strict=True)}
     own_data = has_seen(subject, whole, logged, view)
     request = Request(names, estimators is not None, bool(own_data), sensitivity, options.worst_return, not minimize)
-    fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, names)
+    fitter = FQEEstimator.prepare(assessments, fqe or {}, settings, options.refits or 0, "fqe" in names, strict)
 
     is_jax = isinstance(subject, Run | Policy)
     program = program_hash(list(policies.values()), buffer, view) if folder and is_jax else None

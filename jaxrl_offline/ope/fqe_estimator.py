@@ -1,6 +1,6 @@
 """FQE as an estimator: fit each policy and its bootstrap refits in the common loop, then check each fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -46,9 +46,13 @@ class FQEEstimator:
         overrides: Mapping[str, Any],
         settings: RunSettings,
         refits: int,
-        names: Sequence[str],
+        wanted: bool,
+        strict: bool,
     ) -> Self:
-        """Check the settings, settle the budget, and call each policy over the log."""
+        """Check the settings, settle the budget, and call each policy over the log.
+
+        With `strict`, a horizon that the log cannot support is an error, and otherwise a refusal of FQE alone.
+        """
         first = next(iter(assessments.values()))
         evidence, buffer = first.evidence, first.evidence.buffer
         for name in {"gamma", "horizon"} & set(overrides):
@@ -56,12 +60,12 @@ class FQEEstimator:
         if "steps" in overrides:
             raise InputError("The budget is not among FQE's own settings. Pass it as evaluate(..., steps=N).")
         named = {"gamma": evidence.gamma, "horizon": evidence.horizon}
-        fqe, wanted = parse_settings(FQE, {**overrides, **named}, prefix="learner."), "fqe" in names
+        fqe = parse_settings(FQE, {**overrides, **named}, prefix="learner.")
         refused = rules.history_refusal(first) or evidence.bellman_refusal if wanted else None
         try:
             fqe = with_clock(fqe, buffer)
         except InputError as reason:
-            if list(names) == ["fqe"]:
+            if strict and wanted:
                 raise
             refused = str(reason)
         if refused or not wanted:
@@ -142,7 +146,8 @@ class FQEEstimator:
         value = self._value(result, index, repeats)
         added, scale = value - readings[result.step], max(abs(value), spread)
         if reason := fqe_refusals.errors_add_up(self.fqe, state, self.buffer, inputs, assessment.walks, added, scale):
-            return Estimate(refused=reason)
+            hint = "" if assessment.target.by_state else " If the policy acts on more than the observation, use wdr."
+            return Estimate(refused=reason + hint)
 
         refits = range(index, len(self.inputs), len(self.assessments))[1:]
         if not refits or result.progress.failed_at[refits].any():

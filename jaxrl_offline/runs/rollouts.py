@@ -18,7 +18,7 @@ from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.objective import resolve_objective
 from jaxrl_offline.runs.ranking import Ranking, is_sweep, ranking, with_ties
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
+from jaxrl_offline.runs.run import Run, Trial, scaling_of, trials_and_policies
 from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
 from jaxrl_offline.runs.tracking import claimed_returns, has_critic
 from jaxrl_offline.settings import Count, Seed, validated
@@ -116,7 +116,7 @@ def rollout(
         mean_discounted_return=mean_of("mean_discounted_return"),
         normalized_score=mean_of("normalized_score"),
         ranking=_ranking(subject, rows, episodes, discounted=gamma is not None and gamma < 1),
-        minimize=bool(trained and trained.minimize),
+        minimize=getattr(scaling_of(subject), "minimize", False),
     )
 
 

@@ -134,7 +134,7 @@ def test_a_fit_that_diverges():
 def test_errors_that_cancel_over_the_log_but_not_where_the_policy_goes():
     """The reward is -a^2, so the action 0 is worth 0. A line through the log says -1/3."""
     actions = np.random.default_rng(0).uniform(-1, 1, 3000)
-    log, options = one_step_log(0 * actions, actions, -(actions**2)), {"estimators": "fqe", "steps": 1500}
+    log, options = one_step_log(np.arange(3000) / 3000, actions, -(actions**2)), {"estimators": "fqe", "steps": 1500}
     assert "add up to +0.3" in refusal(Linear(0, 0), log, steps=1500, fqe={"hidden": []})
     assert jo.evaluate(Linear(0, 0), log, **options).trials[0].estimates["fqe"].value == pytest.approx(0, abs=0.01)
 

@@ -98,7 +98,7 @@ def test_estimates_name_a_winner_only_if_their_intervals_set_it_apart(margin, ra
         EvaluatedTrial(**asdict(trial), estimates={"wdr": estimate}, primary=margin and "wdr")
         for trial, estimate in zip(run.trials, estimates, strict=True)
     ]
-    result = estimated_ranking(run, rows, False, "reward")
+    result = estimated_ranking(run, rows, False, minimize=False)
     assert (order(result), [each.tied for each in result.settings]) == (ranks, tied)
     assert any(each.inflated for each in result.settings) == bool(margin)
     assert ("No winner" in "\n".join(ranking_lines(result))) == no_winner
