@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/coverage"))
     parser.add_argument("--tasks", nargs="+", help="default: all")
     parser.add_argument("--logs", type=int, help="default: 200, or 50 with --neural")
-    parser.add_argument("--first-seed", type=int, default=2000, help="the rules were fixed on seeds below 2000")
+    parser.add_argument("--first-seed", type=int, default=3000, help="the rules were fixed on seeds below 3000")
     parser.add_argument("--neural", action="store_true", help="FQE with refits, in place of the other estimators")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,7 @@ class Rollout:
     normalized_score: SeedMean | None
     """A sweep has a `ranking` in place of these three."""
     ranking: Ranking | None
-    minimize: bool
+    minimize: bool = False
     """Whether the policies were trained for the lowest return."""
 
 
