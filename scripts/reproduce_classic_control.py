@@ -41,7 +41,7 @@ def main() -> None:
         for gamma in gammas:
             flags = ["--gamma", gamma, "--estimators", "fqe", "--out", f"{run}-fqe-{gamma}"]
             estimated = command("evaluate", run, "--data", data, *flags)
-            simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma)
+            simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma, "--seed", 0)
             for trial, truth in zip(estimated["trials"], simulated["trials"], strict=True):
                 fqe, value = trial["estimates"]["fqe"], truth["mean_discounted_return"]
                 verdict = (

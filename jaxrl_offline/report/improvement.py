@@ -10,11 +10,15 @@ def improvement_text(result: Improvement) -> str:
     if cost := result.cost:
         tested |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
     by = f", by {result.estimator}" if result.estimator else ""
-    direction = ["A lower return is better, so a negative gain is an improvement."] if result.minimize else []
+    direction = (
+        "A lower return is better, so a negative gain is an improvement."
+        if result.minimize
+        else "A higher return counts as better. If yours is something to avoid, pass --minimize."
+    )
     refused = ", but predict and export refuse it without --force" if result.verdict == "not_better" else ""
     return paragraphs(
         [
-            *direction,
+            direction,
             "Gains on {validation:,} episodes, of candidates trained on {training:,} others:".format(**result.episodes),
             estimates_table("candidate", result.validation_gains),
             *(f"{name}: {gain.refused}" for name, gain in result.validation_gains.items() if gain.refused),
