@@ -28,20 +28,22 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder with pendulum_v1.1.0.h5 and cartpole_v1.1.0.h5")
     parser.add_argument("--out", type=Path, default=Path("runs/classic_control"))
     parser.add_argument("--learners", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--first-seed", type=int, default=200, help="settings and checks were chosen on lower seeds")
     options = parser.parse_args()
 
     for learner in options.learners:
         file, env, seeds, gammas = EXPERIMENTS[learner]
         data, run = options.data / file, options.out / learner
-        command("train", CONFIGS / f"{learner}.yaml", "--data", data, "--env", env, "--seeds", seeds, "--out", run)
-        played = command("rollout", run, "--episodes", 20, "--seed", 0)
+        trials = ["--seeds", seeds, "--first-seed", options.first_seed]
+        command("train", CONFIGS / f"{learner}.yaml", "--data", data, "--env", env, *trials, "--out", run)
+        played = command("rollout", run, "--episodes", 20)
         mean = " to ".join(cell(played["mean_return"][end]) for end in ("low", "high"))
         print(f"{learner} on {env}, horizon {played['horizon']}: return {cell(played['mean_return']['mean'])} ({mean})")
 
         for gamma in gammas:
             flags = ["--gamma", gamma, "--estimators", "fqe", "--out", f"{run}-fqe-{gamma}"]
             estimated = command("evaluate", run, "--data", data, *flags)
-            simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma, "--seed", 0)
+            simulated = command("rollout", run, "--episodes", 500, "--gamma", gamma)
             for trial, truth in zip(estimated["trials"], simulated["trials"], strict=True):
                 fqe, value = trial["estimates"]["fqe"], truth["mean_discounted_return"]
                 verdict = (

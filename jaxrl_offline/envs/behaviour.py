@@ -14,6 +14,8 @@ from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 
+MAX_NOISE = 1e12
+
 
 class Behaviour:
     def __init__(
@@ -27,6 +29,8 @@ class Behaviour:
         self._memory: Any = None
         if isinstance(self._space, gym.spaces.Discrete) and noise:
             raise InputError("Gaussian --noise is for continuous actions. For discrete ones, pass --epsilon.")
+        if noise and not 1 / MAX_NOISE <= noise <= MAX_NOISE:  # Beyond these, its density cannot be computed.
+            raise InputError(f"--noise is {noise:g}. Give 0, or a number from {1 / MAX_NOISE:g} to {MAX_NOISE:g}.")
         if isinstance(self._space, gym.spaces.Box) and self._epsilon and not self._space.is_bounded():
             raise InputError(f"The actions {self._space} have no bounds to draw uniformly within. Pass a --policy.")
 

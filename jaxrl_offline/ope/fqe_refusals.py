@@ -17,6 +17,9 @@ MAX_NOT_NEARBY_OVERALL = 0.2
 MAX_NOT_NEARBY_AT_ONCE = 0.5
 MIN_BACKUPS_PER_HORIZON = 2
 MAX_DRIFT = 0.05
+MAX_WANDER = 0.04
+MAX_WANDER_IN_SPREADS = 0.15
+"""Noisy rewards alone move the estimate by a few percent of the returns' spread at this learning rate."""
 MAX_SUMMED_ERROR = 0.05
 END_ZONE = 0.02
 MAX_PINNED = 0.05
@@ -72,6 +75,15 @@ def unsettled(fqe: FQE, readings: dict[int, float], steps: int, horizon: float, 
         return (
             f"FQE has not settled: over its last quarter the estimate moved by {max(late) - min(late):.3g}. "
             f"Try --set steps={4 * steps}, or a lower --gamma or --horizon."
+        )
+    # The falling learning rate freezes a fit wherever it has wandered to, so the last quarter can look calm.
+    second_half = [estimate for step, estimate in readings.items() if step >= steps / 2]
+    backups, travelled = fqe.target_rate * steps / 2, abs(late[-1] - readings[min(readings)])
+    still_due = travelled * np.exp(-backups / horizon) if backups < fqe.full_horizon else 0
+    if np.ptp(second_half) > max(MAX_WANDER * abs(late[-1]), MAX_WANDER_IN_SPREADS * spread) + still_due:
+        return (
+            f"FQE has not settled: over its second half the estimate wandered by {np.ptp(second_half):.3g}. "
+            f"Try --set steps={4 * steps} --set learner.learning_rate={fqe.learning_rate / 3:.1g}."
         )
     return None
 

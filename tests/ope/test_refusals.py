@@ -91,6 +91,22 @@ def test_a_fit_that_has_not_settled(options):
     assert "has not settled" in refusal(policy, log, gamma=0.99, horizon=math.inf, **options)
 
 
+@pytest.mark.parametrize(
+    ("horizon", "estimates", "spread", "refused"),
+    [
+        (200, [45, 80, 85, 80, 80], 15, True),
+        (200, [45, 80, 85, 84, 84], 15, False),
+        (200, [45, 80, 85, 80, 80], 60, False),
+        (None, [0, 78, 95, 99, 100], 15, False),
+    ],
+    ids=["wandering", "settled", "noisy rewards", "a geometric approach"],
+)
+def test_an_estimate_that_wandered_before_it_froze(horizon, estimates, spread, refused):
+    readings = dict(zip([1, 7500, 15_000, 22_500, 30_000], estimates, strict=True))
+    reason = fqe_refusals.unsettled(jo.FQE(gamma=0.99, horizon=horizon), readings, 30_000, 100, spread)
+    assert "wandered by 5" in reason if refused else reason is None
+
+
 def test_a_fit_that_turns_non_finite():
     policy, log = TablePolicy(np.eye(2)[[1] * STATES]), corridor_log(exits=False, limit=8)
     assert "non-finite" in refusal(policy, log, steps=500, fqe={"learning_rate": 1e30})

@@ -168,3 +168,8 @@ def test_a_stop_signal_keeps_the_steps_so_far(amount, tmp_path, caplog):
     log = jo.load_dataset(tmp_path / "log.h5")
     assert (log.episode_lengths.tolist(), log.terminated.any()) == ([3, 3, 2], False)
     assert ("Stopped after 8 of 1,000 steps" if "steps" in amount else "after 3 of 1,000 episodes") in caplog.text
+
+
+def test_noise_whose_density_cannot_be_computed_is_refused():
+    with pytest.raises(jo.InputError, match="1e-12 to 1e"):
+        jo.collect("Pendulum-v1", lambda _: [0], steps=5, noise=3e38)
