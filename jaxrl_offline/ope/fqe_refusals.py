@@ -18,7 +18,7 @@ MAX_NOT_NEARBY_AT_ONCE = 0.5
 MIN_BACKUPS_PER_HORIZON = 2
 MAX_DRIFT = 0.05
 MAX_WANDER = 0.04
-MAX_WANDER_IN_SPREADS = 0.15
+MAX_WANDER_IN_SPREADS = 0.12
 """Noisy rewards alone move the estimate by a few percent of the returns' spread at this learning rate."""
 MAX_SUMMED_ERROR = 0.05
 END_ZONE = 0.02
@@ -83,7 +83,8 @@ def unsettled(fqe: FQE, readings: dict[int, float], steps: int, horizon: float, 
     if np.ptp(second_half) > max(MAX_WANDER * abs(late[-1]), MAX_WANDER_IN_SPREADS * spread) + still_due:
         return (
             f"FQE has not settled: over its second half the estimate wandered by {np.ptp(second_half):.3g}. "
-            f"Try --set steps={4 * steps} --set learner.learning_rate={fqe.learning_rate / 3:.1g}."
+            f"The log does not fix this policy's value over so many steps. Try --horizon {max(horizon / 2, 1):.0f}, "
+            "or a policy nearer the logged one."
         )
     return None
 
