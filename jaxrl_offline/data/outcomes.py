@@ -32,7 +32,7 @@ def values_by_step(
     """
     empty = np.isnan(values)
     only_at_ends = empty.any() and (empty == ~ends).all()
-    mostly_at_ends = 2 * (empty & ~ends).sum() > (~ends).sum()
+    mostly_at_ends = 2 * (empty & ~ends).sum() > (~ends).sum() and not empty.all()
     if (kind == "final" or (kind is None and mostly_at_ends)) and (rows := np.flatnonzero(empty & ends)).size:
         raise error(
             rows[0],

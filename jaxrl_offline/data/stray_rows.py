@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtrc
 
+from jaxrl_offline.data.hashing import row_hashes
 from jaxrl_offline.errors import InputError
 
 MAX_CHANCE = 1e-3
@@ -171,7 +172,11 @@ class Recording:
         first, later = rows[follow_longer], rows[~follow_longer]
         if min(ended[first].sum(), later.size) < MIN_CASES:
             return False
-        if chance_of_so_few(~ended[first], ~ended[later]) < MAX_CHANCE / 10:
+        # Short and long episodes may alternate by design. Then both start in the same states.
+        suspects, others = (
+            row_hashes([self.observations[each]]) for each in (first[ended[first]], np.append(0, rows[~ended[rows]]))
+        )
+        if chance_of_so_few(~ended[first], ~ended[later]) < MAX_CHANCE / 10 and not np.isin(suspects, others).all():
             return True
         observations = np.nan_to_num(self.observations)
         spread = observations[rows].std(axis=0, dtype=np.float64)

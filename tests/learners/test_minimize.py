@@ -64,6 +64,7 @@ def test_a_restored_policy_avoids_dropouts_and_values_them_in_the_users_sign(tmp
 
 
 @pytest.mark.parametrize("planner", ["point_based", "actor_critic"])
+@pytest.mark.slow
 def test_the_causal_planners_avoid_dropouts(planner):
     learner = jo.Causal(latent_states=3, restarts=2, planner=planner, actor_critic_updates=200)
     learner, log = CausalSetup.of(learner, dropout_log().replace(offline=np.zeros(400, bool))).prepared(1, None, False)
@@ -87,6 +88,7 @@ def test_fqe_estimates_the_same_value_whichever_way_is_better():
     assert_close(step(log.replace(scaling=log.scaling.replace(minimize=True)), inputs), step(log, inputs))
 
 
+@pytest.mark.slow
 def test_the_critic_beside_a_rollout_keeps_the_users_sign():
     runs = [jo.train(TINY["fqi"], log, steps=4, env="CartPole-v1") for log in mirrored_logs("discrete")]
     claim, mirrored = (jo.rollout(run, episodes=2).trials[0].critic_estimate for run in runs)

@@ -30,6 +30,7 @@ def survival_log(episodes, steps, seed, **options):
 
 @settings(max_examples=12)
 @given(st.integers(1, 6), st.booleans(), st.integers(0, 99))
+@pytest.mark.slow
 def test_nothing_said_of_a_probability_lies_outside_0_to_1(steps, logged, seed):
     log = survival_log(600 // steps, steps, seed, propensities=np.full(600 // steps * steps, 0.25) if logged else None)
     trial = judged(lambda _: [0.4, 0.3, 0.2, 0.1], log, gamma=1, worst_return=0)

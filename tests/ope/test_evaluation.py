@@ -121,6 +121,7 @@ def test_a_log_of_another_task_is_refused(run):
         jo.evaluate(run, random_log())
 
 
+@pytest.mark.slow
 def test_refits_are_not_reused_for_other_sampling_units(tmp_path):
     log, grouped = random_log(), random_log().replace(groups=np.arange(10) // 2)
     options = {"estimators": "fqe", "refits": 5, "steps": 40, "fqe": {"hidden": []}}

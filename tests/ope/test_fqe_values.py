@@ -77,6 +77,7 @@ def test_rare_rewards_evaluate_to_their_mean():
     assert estimate(AlwaysOne(), log) == pytest.approx(rewards.mean(), rel=0.01)
 
 
+@pytest.mark.slow
 def test_rare_rewards_are_not_played_down_again_at_every_step():
     rng = np.random.default_rng(15)
     observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
