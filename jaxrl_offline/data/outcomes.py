@@ -35,8 +35,8 @@ def values_by_step(
     mostly_at_ends = 2 * (empty & ~ends).sum() > (~ends).sum() and not empty.all()
     if (kind == "final" or (kind is None and mostly_at_ends)) and (rows := np.flatnonzero(empty & ends)).size:
         raise error(
-            rows[0],
-            f", on an episode's last row, which must hold its outcome. Fill it in or remove {episode(rows[0])}. "
+            int(rows[0]),
+            f", on an episode's last row, which must hold its outcome. Fill it in or remove {episode(int(rows[0]))}. "
             f"{rows.size:,} episode(s) lack an outcome. If they are still open, remove all that began as late as "
             "they did, or short episodes will count for too much.",
         )
@@ -46,7 +46,7 @@ def values_by_step(
         # Earlier rows may be 0, but where the other episodes repeat their outcome, a 0 contradicts it.
         repeated = not empty.any() and chance_of_repeats(values, ends) is not None
         if (rows := np.flatnonzero(differs & (repeated | (values != 0)))).size:
-            row, last = rows[0], rows[0] + ends[rows[0] :].argmax()
+            row, last = int(rows[0]), int(rows[0] + ends[rows[0] :].argmax())
             cause = f", but {outcomes[row]:g} on the episode's last row"
             if last - row > 1 and (values[row:last] == values[row]).all():
                 row, cause = last, f", but {values[row]:g} on the episode's rows before it"

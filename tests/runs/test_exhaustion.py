@@ -80,7 +80,7 @@ def test_a_step_that_cannot_fit_is_refused_and_leaves_the_folder_free(tmp_path, 
 @pytest.mark.parametrize("zeros", [np.zeros, jax.numpy.zeros])
 def test_an_allocation_that_fails_is_refused_and_spares_earlier_checkpoints(zeros, tmp_path, monkeypatch):
     jo.train(TINY["fqi"], random_log(), seeds=3, steps=4, out=tmp_path)
-    monkeypatch.setattr(HostTrials, "start", lambda *_, **__: jax.block_until_ready(zeros((2**30, 2**28), np.uint8)))
+    monkeypatch.setattr(HostTrials, "start", lambda *_, **__: jax.block_until_ready(zeros((2**24, 2**24), np.uint8)))
     with pytest.raises(jo.InputError, match=r"There is not enough memory \(.*batch_size"):
         jo.train(TINY["fqi"], random_log(), seeds=3, steps=8, out=tmp_path)
     assert jo.restore(tmp_path).step == 4
