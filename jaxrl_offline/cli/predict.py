@@ -39,7 +39,7 @@ def predict(
     _check_settled_options(reading, restored.record.data)
     table = prediction.predict(
         restored,
-        data[0] if len(data) == 1 else data,
+        data,
         trial=trial,
         seed=seed,
         **{name: reading.get(name) for name in FOR_NEW_ROWS},

@@ -7,9 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import time_steps
 from jaxrl_offline.data.hashing import row_hashes
-from jaxrl_offline.data.sketch import NEARLY_ALL, Sketch
+from jaxrl_offline.data.sketch import NEARLY_ALL, Sketch, episode_hashes
 from jaxrl_offline.data.stray_rows import MAX_CHANCE, chance_of_so_few
 from jaxrl_offline.errors import InputError
 
@@ -30,7 +29,8 @@ def check_no_overlap(
         ids: For each log, a number for each episode's id. By default, that is the episode's position.
         named: Whether the ids are names, which two logs do not share merely because both count from the start.
     """
-    hashes, bounds = _episode_hashes(whole), np.cumsum([0, *(log.episodes for log in logs)])
+    hashes = episode_hashes(whole) if whole.offline is None else episode_hashes(whole) + whole.offline
+    bounds = np.cumsum([0, *(log.episodes for log in logs)])
     names = [log.path or f"log {at + 1}" for at, log in enumerate(logs)]
     ids = ids or [np.arange(log.episodes) for log in logs]
     by_id = [_by_id(own, part) for own, part in zip(ids, np.split(hashes, bounds[1:-1]), strict=True)]
@@ -53,12 +53,6 @@ def check_no_overlap(
             )
 
     compare_halves(0, len(logs))
-
-
-def _episode_hashes(log: ReplayBuffer) -> np.ndarray:
-    rows = row_hashes([time_steps(log), log.observations, log.actions, log.rewards])
-    hashes = np.add.reduceat(rows, log.first_rows)
-    return hashes if log.offline is None else hashes + log.offline
 
 
 def _by_id(ids: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +80,7 @@ def _recur_beyond_chance(first: ReplayBuffer, second: ReplayBuffer) -> bool:
     ours, theirs = (row_hashes([log.observations[log.first_rows]]) for log in (first, second))
     shared, here, there = np.intersect1d(ours, theirs, return_indices=True)
     if len(shared) > NEARLY_ALL * min(first.episodes, second.episodes):
-        equal = _episode_hashes(first)[here] == _episode_hashes(second)[there]
+        equal = episode_hashes(first)[here] == episode_hashes(second)[there]
         if equal.mean() < NEARLY_ALL:
             return False
     # Both ways, because what is rare under one logging policy may be common under the other.

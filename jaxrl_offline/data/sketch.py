@@ -39,7 +39,7 @@ class Sketch:
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
-        whole, decisions = _episode_hashes(buffer)
+        whole, decisions = episode_hashes(buffer), episode_hashes(buffer, with_rewards=False)
         return replace(
             cls._of_hashes(whole),
             without_rewards=replace(cls._of_hashes(decisions), common=""),
@@ -48,16 +48,13 @@ class Sketch:
 
     def shares_episodes_with(self, buffer: ReplayBuffer) -> bool:
         """Return whether the log repeats more of the sketched episodes than an independent one would."""
-        in_order = _episode_hashes(buffer)
-        whole, decisions = map(np.sort, in_order)
-        if (
-            self._too_many_recur(whole, buffer)
-            or self._counts_agree_too_well(whole)
-            or self._stretch_recurs(in_order[0])
-        ):
+        in_order = episode_hashes(buffer)
+        whole = np.sort(in_order)
+        if self._too_many_recur(whole, buffer) or self._counts_agree_too_well(whole) or self._stretch_recurs(in_order):
             return True
         if (other := self.without_rewards) is None:
             return False
+        decisions = np.sort(episode_hashes(buffer, with_rewards=False))
         # A new experiment on a fixed list of contexts repeats many single decisions, though not nearly all.
         may_be_shared = buffer.steps > buffer.episodes or other._nearly_all_recur(decisions)
         return may_be_shared and other._too_many_recur(decisions, buffer)
@@ -143,8 +140,7 @@ def _read(text: str) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(text), ">u8").astype(np.uint64)
 
 
-def _episode_hashes(buffer: ReplayBuffer) -> tuple[np.ndarray, np.ndarray]:
-    """Return each episode's hash with its rewards, and without them."""
+def episode_hashes(buffer: ReplayBuffer, with_rewards: bool = True) -> np.ndarray:
+    """Return a hash of each episode's observations and actions, in their order, and by default of its rewards."""
     columns = [time_steps(buffer), buffer.observations, buffer.actions]
-    whole, decisions = row_hashes([*columns, buffer.rewards]), row_hashes(columns)
-    return np.add.reduceat(whole, buffer.first_rows), np.add.reduceat(decisions, buffer.first_rows)
+    return np.add.reduceat(row_hashes([*columns, buffer.rewards] if with_rewards else columns), buffer.first_rows)

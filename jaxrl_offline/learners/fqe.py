@@ -117,7 +117,7 @@ class FQE(Learner):
     def corrected(
         self, estimate: float, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, repeats: float
     ) -> Array:
-        """Add the whole log's mean Bellman error to an estimate, once for each step that `repeats` it.
+        """Add the whole log's mean Bellman error to an estimate, times `repeats`, the number of backups that add it.
 
         An exact regression leaves no such error, but Adam plays down rare rewards, and each backup adds it again.
         """

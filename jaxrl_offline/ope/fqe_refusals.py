@@ -165,7 +165,7 @@ def _probes(fqe: FQE, buffer: ReplayBuffer, walks: Walks) -> tuple[np.ndarray, n
     times = time_steps(buffer)[walks.rows[steps]] if fqe.logged_time else walks.time[steps]
     steps_left = np.maximum(fqe.full_horizon - times.astype(np.float32), 1)
     usable = (buffer.has_target[walks.rows[steps]] | (steps_left == 1)) & (times < fqe.full_horizon)
-    return steps, steps_left, usable, float(weights.sum() / walks.count)
+    return steps, steps_left, usable, walks.discounted_length(fqe.gamma)
 
 
 @jax.jit

@@ -52,7 +52,7 @@ def error_repeats(fqe: FQE, buffer: ReplayBuffer, walks: Walks) -> float:
     """
     ends_early = buffer.terminated & (time_steps(buffer) + 1 < fqe.full_horizon)
     logged = float(discounted_steps(fqe.gamma * (1 - ends_early.mean()), fqe.full_horizon))
-    return min(logged, float((fqe.gamma ** walks.time.astype(float)).sum() / walks.count))
+    return min(logged, walks.discounted_length(fqe.gamma))
 
 
 def default_budget(fqe: FQE, buffer: ReplayBuffer) -> int:

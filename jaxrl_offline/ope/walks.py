@@ -37,6 +37,10 @@ class Walks:
     """A walk ends at such a step."""
     not_logged_nearby: np.ndarray
 
+    def discounted_length(self, gamma: float) -> float:
+        """Return the mean over the walks of the sum of their steps' discounts."""
+        return float((gamma ** self.time.astype(float)).sum() / self.count)
+
 
 def walk(buffer: ReplayBuffer, neighbours: Neighbours, inputs: Choices, length: float) -> Walks:
     rng = np.random.default_rng(0)

@@ -1,14 +1,21 @@
 """The verdict of `improve` as text."""
 
 from jaxrl_offline.ope.improvement import Improvement
+from jaxrl_offline.ope.results import Estimate
+from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import estimates_table, overlap_lines, propensities_line, sensitivity_lines
 from jaxrl_offline.report.tables import objective_text, paragraphs
 
 
-def improvement_text(result: Improvement) -> str:
-    tested = {"logging policy": result.baseline, "candidate": result.candidate, "gain": result.gain}
+def held_out_estimates(result: Improvement | StoredImprovement) -> dict[str, Estimate]:
+    """Return the test episodes' estimates of the return and of any cost, by the names that reports give them."""
+    estimates = {"logging policy": result.baseline, "candidate": result.candidate, "gain": result.gain}
     if cost := result.cost:
-        tested |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
+        estimates |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
+    return estimates
+
+
+def improvement_text(result: Improvement) -> str:
     by = f", by {result.estimator}" if result.estimator else ""
     direction = (
         "A lower return is better, so a negative gain is an improvement."
@@ -23,10 +30,12 @@ def improvement_text(result: Improvement) -> str:
             estimates_table("candidate", result.validation_gains),
             *(f"{name}: {gain.refused}" for name, gain in result.validation_gains.items() if gain.refused),
         ],
-        ["Their costs on those episodes:", estimates_table("candidate", result.validation_costs)] if cost else [],
+        ["Their costs on those episodes:", estimates_table("candidate", result.validation_costs)]
+        if result.cost
+        else [],
         [
             f"Tested on {result.episodes['test']:,} untouched episodes, {objective_text(result)}{by}: {result.chosen}.",
-            estimates_table("", tested),
+            estimates_table("", held_out_estimates(result)),
             *overlap_lines(result.overlap),
             propensities_line(result.propensities),
             *sensitivity_lines(result.sensitivity),

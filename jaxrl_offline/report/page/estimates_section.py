@@ -8,6 +8,7 @@ from jaxrl_offline.ope.ranking import as_far_as_supported
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, Overlap
 from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import conclusion, overlap_lines, reasons
+from jaxrl_offline.report.improvement import held_out_estimates
 from jaxrl_offline.report.page.charts import Point, intervals
 from jaxrl_offline.report.page.elements import element, folded, notes, table
 from jaxrl_offline.report.page.redaction import redacted, redacted_trial
@@ -55,9 +56,7 @@ def improvement_section(result: StoredImprovement) -> Iterator[Element]:
     yield element("p", f"{result.chosen}, on {result.episodes['test']:,} untouched episodes, {objective_text(result)}.")
     tested = {"logging policy": result.baseline, "candidate": result.candidate}
     yield from _chart(tested, result.baseline.value)
-    listed = tested | {"gain": result.gain}
-    if cost := result.cost:
-        listed |= {"logged cost": cost.baseline, "candidate's cost": cost.candidate, "change in cost": cost.gain}
+    listed = held_out_estimates(result)
     yield table(["", "value", "low", "high"], [[name, e.value, e.low, e.high] for name, e in listed.items()])
     if result.minimize:
         yield from notes("A lower return is better, so a negative gain is an improvement.")
