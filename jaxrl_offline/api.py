@@ -1,17 +1,23 @@
 """The public names, reached as `jaxrl_offline.<name>`."""
 
-from jaxrl_offline.causal.agent import BeliefPolicy
 from jaxrl_offline.causal.confounding import confounding
 from jaxrl_offline.causal.model import CausalModel
+from jaxrl_offline.causal.policy import BeliefPolicy
 from jaxrl_offline.causal.queries import js_divergence, model_value, plan, sample_episodes
-from jaxrl_offline.data.arrays import from_arrays
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.loading import load_dataset
-from jaxrl_offline.data.summary import inspect
-from jaxrl_offline.envs.known_tasks import known_task
-from jaxrl_offline.envs.task import Task
-from jaxrl_offline.envs.tasks import TASKS
+from jaxrl_offline.data.inspection import inspect
+from jaxrl_offline.data.io.arrays import from_arrays
+from jaxrl_offline.data.io.loading import load_dataset
+from jaxrl_offline.deploy.beliefs import beliefs
+from jaxrl_offline.deploy.exporting import export
+from jaxrl_offline.deploy.prediction import predict
+from jaxrl_offline.envs.collection import collect
+from jaxrl_offline.envs.rollouts import rollout
+from jaxrl_offline.envs.tasks.confounded import TASKS
+from jaxrl_offline.envs.tasks.known import known_task
+from jaxrl_offline.envs.tasks.pomdp import Task
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.improvement.search import improve
 from jaxrl_offline.learners import (
     BC,
     BCQ,
@@ -32,19 +38,13 @@ from jaxrl_offline.learners import (
     ModelBased,
 )
 from jaxrl_offline.learners.fqe import FQE
-from jaxrl_offline.online.training import train_beside, train_online
 from jaxrl_offline.ope.evaluation import evaluate
-from jaxrl_offline.ope.improvement import improve
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 from jaxrl_offline.report.page.writing import write_report
-from jaxrl_offline.runs.beliefs import beliefs
-from jaxrl_offline.runs.causal_study import train_on_each
-from jaxrl_offline.runs.collection import collect
-from jaxrl_offline.runs.exporting import export
-from jaxrl_offline.runs.prediction import predict
-from jaxrl_offline.runs.rollouts import rollout
 from jaxrl_offline.runs.run import Run, restore
-from jaxrl_offline.runs.training import train
+from jaxrl_offline.training.causal_study import train_on_each
+from jaxrl_offline.training.offline import train
+from jaxrl_offline.training.online import train_beside, train_online
 
 __all__ = [
     "BC",

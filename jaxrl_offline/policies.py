@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrl_offline.data.kinds import is_table
+from jaxrl_offline.data.io.formats import is_table
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
@@ -134,7 +134,7 @@ def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Ca
             if not is_table(observation):
                 _check_array(policy, observation)
                 return method(policy, observation, *arguments, **keywords)
-            from jaxrl_offline.data.tables.new_rows import observations_of, spelled
+            from jaxrl_offline.data.io.tables.new_rows import observations_of, spelled
 
             result = method(policy, observations_of(observation, policy.scaling), *arguments, **keywords)
             return spelled(result, policy.scaling.action_space) if gives_actions else result

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxrl_offline.data.sketch import Sketch
-from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.data.fingerprints import Sketch
+from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.draws import is_key
 from jaxrl_offline.policies import Policy
 

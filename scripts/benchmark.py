@@ -25,8 +25,8 @@ from workloads import Workload, workload
 
 import jaxrl_offline as jo
 from jaxrl_offline.platforms import is_forced
-from jaxrl_offline.runs.config import RunSettings
-from jaxrl_offline.runs.loop import fit
+from jaxrl_offline.training.loop import fit
+from jaxrl_offline.trials.config import RunSettings
 
 LEARNERS = ("bcq", "iql", "td3_bc", "fqe", "causal")
 UNEVEN = ("td3_bc", "causal")

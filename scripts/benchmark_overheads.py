@@ -16,7 +16,7 @@ from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.runs.checkpoints import Checkpoints
-from jaxrl_offline.runs.feed import Feed
+from jaxrl_offline.trials.batch import DataSource
 
 CONFIG = Path(__file__).parents[1] / "configs" / "bcq.yaml"
 
@@ -35,7 +35,7 @@ def seconds_to_first_update(log: Path, out: Path, cache: Path) -> float:
 
 def share_outside_updates(log: Path, out: Path) -> tuple[float, float]:
     """With the run's length. Checkpoints are made to block, so that none of their cost hides in the background."""
-    advance, save, spans = Feed.advance, Checkpoints.save, []
+    advance, save, spans = DataSource.advance, Checkpoints.save, []
 
     def timed(*arguments: Any) -> Any:
         start, result = time.perf_counter(), jax.block_until_ready(advance(*arguments))
@@ -46,7 +46,7 @@ def share_outside_updates(log: Path, out: Path) -> tuple[float, float]:
         save(checkpoints, step, arrays, keep)
         checkpoints.finish(keep)
 
-    with patch.object(Feed, "advance", timed), patch.object(Checkpoints, "save", blocking):
+    with patch.object(DataSource, "advance", timed), patch.object(Checkpoints, "save", blocking):
         jo.train(jo.BCQ(hidden=(64, 64)), log, seeds=8, steps=20_000, out=out, progress=False)
     seconds = time.perf_counter() - spans[0][1]  # The first chunk compiles.
     return 1 - sum(end - start for start, end in spans[1:]) / seconds, seconds

@@ -7,9 +7,9 @@ import jax
 from workloads import workload
 
 import jaxrl_offline as jo
-from jaxrl_offline.runs.footprint import bytes_per_trial, compiled_programs
-from jaxrl_offline.runs.placement import Placement
-from jaxrl_offline.runs.sweep import Sweep
+from jaxrl_offline.trials.footprint import bytes_per_trial, compiled_programs
+from jaxrl_offline.trials.placement import Placement
+from jaxrl_offline.trials.sweep import Sweep
 
 LEARNERS = {**jo.LEARNERS, "fqe": jo.FQE}
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import jaxrl_offline as jo
 from jaxrl_offline.report.tables import cell
-from jaxrl_offline.runs.statistics import SeedMean, mean_over_seeds
+from jaxrl_offline.runs.ranking import SeedMean, mean_over_seeds
 
 FINAL_EPISODES = {"episodes": 20, "seed": 10_000, "horizon": 1000}
 """Not those that training tracked."""

@@ -12,8 +12,8 @@ import jaxrl_offline as jo
 from jaxrl_offline.learners.tabular import TabularLearner
 from jaxrl_offline.ope.fqe_setup import fqe_inputs
 from jaxrl_offline.ope.target import Choices
-from jaxrl_offline.runs.causal_setup import CausalSetup
-from jaxrl_offline.runs.footprint import operations, state_shapes
+from jaxrl_offline.training.causal_setup import CausalSetup
+from jaxrl_offline.trials.footprint import operations, state_shapes
 
 
 class Workload(NamedTuple):

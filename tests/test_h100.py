@@ -13,9 +13,9 @@ from workloads import workload
 import jaxrl_offline as jo
 from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.ope import policy_calls
-from jaxrl_offline.runs import footprint, policy_pass
-from jaxrl_offline.runs.placement import Placement
-from jaxrl_offline.runs.sweep import Sweep
+from jaxrl_offline.trials import footprint, policy_pass
+from jaxrl_offline.trials.placement import Placement
+from jaxrl_offline.trials.sweep import Sweep
 from tests.learners.test_contract import CASES, set_up
 from tests.logs import TINY, random_log
 

@@ -1,15 +1,120 @@
-"""What a log's online episodes can and cannot correct."""
+"""Do offline and online episodes agree on what follows a history and an action?
+
+They do if nothing hidden drove the offline actions, whatever the two policies were. Only whole histories are compared:
+after a shared last observation, different policies leave different beliefs even without confounding.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from jaxrl_offline.causal.agreement import start_p_value
-from jaxrl_offline.causal.coding import CodedLog
 from jaxrl_offline.causal.packing import spans
+from jaxrl_offline.causal.vocabulary import UNKNOWN, CodedLog, distinct_rows, ranks_of
 from jaxrl_offline.data.names import listed
 from jaxrl_offline.errors import InputError
+
+_BATCH = 250
+_MAX_SHUFFLES = 10_000
+_ENOUGH_EXCEEDANCES = 100
+_MAX_DRAWS = 10**8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Positions in groups that share a history, each group holding both regimes."""
+
+    positions: np.ndarray
+    groups: np.ndarray
+    outcomes: np.ndarray
+    online: np.ndarray
+
+    def where(self, wanted: np.ndarray) -> Self:
+        return type(self)(self.positions[wanted], self.groups[wanted], self.outcomes[wanted], self.online[wanted])
+
+    def mixed(self) -> Self:
+        groups = np.unique(self.groups, return_inverse=True)[1]
+        online, total = np.bincount(groups, self.online), np.bincount(groups)
+        renumbered = type(self)(self.positions, groups, self.outcomes, self.online)
+        return renumbered.where(((online > 0) & (online < total))[groups])
+
+
+def comparisons(log: CodedLog, episodes: np.ndarray) -> Iterator[tuple[Comparison, Comparison]]:
+    """Step by step: the reward and ending after each history and action, then the observation after those."""
+    positions, lasts, online = log.bounds[episodes], log.bounds[episodes + 1] - 1, ~log.offline[episodes]
+    # A first reward that only some episodes have would set those apart.
+    first_rewards = log.rewards[positions] * (log.rewards[positions] != UNKNOWN).all()
+    histories = ranks_of(log.observations[positions], first_rewards)
+    while positions.size:
+        acted = ranks_of(histories, log.actions[positions])
+        positions = positions + 1
+        results = ranks_of(log.rewards[positions], log.endings[positions])
+        rewarded, seen = ranks_of(acted, results), log.observations[positions]
+        by_reward = Comparison(positions, acted, results, online).mixed()
+        yield by_reward, Comparison(positions, rewarded, seen, online).where(seen != UNKNOWN).mixed()
+        going_on = (positions < lasts) & np.isin(positions, by_reward.positions)
+        histories = ranks_of(rewarded, seen)[going_on]
+        positions, lasts, online = positions[going_on], lasts[going_on], online[going_on]
+
+
+def p_value(parts: list[Comparison], rng: np.random.Generator) -> float | None:
+    """By shuffling the regimes within each group. None if no group has both regimes and more than one outcome."""
+    tagged = [np.stack([np.full(len(part.groups), at), part.groups, part.outcomes], 1) for at, part in enumerate(parts)]
+    cells, cell_of = distinct_rows(np.concatenate(tagged))
+    if not len(cells):
+        return None
+    totals = np.bincount(cell_of)
+    online = np.bincount(cell_of, np.concatenate([part.online for part in parts])).astype(np.int64)
+    group_of = distinct_rows(cells[:, :2])[1]
+    varied = np.bincount(group_of)[group_of] > 1
+    if not varied.any():
+        return None
+    counts = _Counts(np.unique(group_of[varied], return_inverse=True)[1], totals[varied], online[varied])
+
+    # Stopping once enough shuffles exceed the log keeps the level (Besag and Clifford, 1991).
+    observed, exceeding, drawn = counts.distance(counts.online[None])[0], 0, 0
+    limit = np.clip(_MAX_DRAWS // len(counts.totals), 1000, _MAX_SHUFFLES)
+    batch = int(np.clip(10**7 // len(counts.totals), 1, _BATCH))
+    while exceeding < _ENOUGH_EXCEEDANCES and drawn < limit:
+        exceeding += int((counts.distance(counts.shuffled(rng, batch)) >= observed * (1 - 1e-9)).sum())
+        drawn += batch
+    return (exceeding + 1) / (drawn + 1)
+
+
+def start_p_value(log: CodedLog, episodes: np.ndarray, rng: np.random.Generator) -> float | None:
+    """Of the regimes having the same first observations."""
+    starts = log.bounds[episodes]
+    return p_value([Comparison(starts, 0 * starts, log.observations[starts], ~log.offline[episodes]).mixed()], rng)
+
+
+class _Counts:
+    """Cells are outcomes, group after group."""
+
+    def __init__(self, groups: np.ndarray, totals: np.ndarray, online: np.ndarray) -> None:
+        self.groups, self.totals, self.online = groups, totals, online
+        self._size, self._online_size = (np.bincount(groups, counts).astype(np.int64) for counts in (totals, online))
+        self._rank = np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+    def distance(self, online: np.ndarray) -> np.ndarray:
+        """Pearson's statistic, summed with more weight on large groups, so that many tiny ones do not drown them."""
+        size, share = self._size[self.groups], (self._online_size / self._size)[self.groups]
+        variance = share * (1 - share)
+        return ((online - share * self.totals) ** 2 / (variance * self.totals) * np.sqrt(variance * size)).sum(axis=1)
+
+    def shuffled(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Online counts with the same margins: each group's online episodes are dealt to its outcomes in turn."""
+        online = np.zeros((count, len(self.groups)), np.int64)
+        unplaced, later = np.tile(self._online_size, (count, 1)), self._size.copy()
+        for rank in range(self._rank.max() + 1):
+            cells = np.flatnonzero(self._rank == rank)
+            groups = self.groups[cells]
+            later[groups] -= self.totals[cells]
+            online[:, cells] = rng.hypergeometric(self.totals[cells], later[groups], unplaced[:, groups])
+            unplaced[:, groups] -= online[:, cells]
+        return online
+
 
 logger = logging.getLogger(__name__)
 

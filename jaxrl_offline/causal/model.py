@@ -1,21 +1,58 @@
 """A causal model in the user's units: beliefs, and what an intervention would bring."""
 
-from typing import Any
+import math
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_offline.causal.tables import TINY, Tables
-from jaxrl_offline.data.kinds import is_table
+from jaxrl_offline.causal.vocabulary import UNKNOWN, Vocabulary, position_of
+from jaxrl_offline.data.io.formats import is_table
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.sequences import EMPTY_CELL, UNKNOWN, Alphabet, position_of
+from jaxrl_offline.data.schema import EMPTY_CELL
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.pytree import PyTreeNode
+
+TINY = 1e-30
+"""Keeps a division or a logarithm finite."""
+
+
+class POMDPParameters(PyTreeNode):
+    """Each row is a distribution over the last axis. A state emits its observation, reward and ending on arrival."""
+
+    start: Float[Array, "*members states"]
+    transition: Float[Array, "*members actions states states"]
+    observation: Float[Array, "*members states observations"]
+    reward: Float[Array, "*members states rewards"]
+    ending: Float[Array, "*members states endings"]
+    expert: Float[Array, "*members states actions"]
+    """The privileged agent's policy. It is a factor in offline episodes only."""
+
+    @classmethod
+    def random(cls, key: PRNGKeyArray, states: int, actions: int, sizes: tuple[int, int, int]) -> Self:
+        """The softmax of standard normal logits."""
+        shapes = [(states,), (actions, states, states), *((states, size) for size in (*sizes, actions))]
+        counts = [math.prod(shape) for shape in shapes]
+        # One draw for all tables: each draw adds noticeably to compile time.
+        draws = jnp.split(jax.random.normal(key, (sum(counts),)), np.cumsum(counts[:-1]))
+        return cls(*(jax.nn.softmax(draw.reshape(shape)) for draw, shape in zip(draws, shapes, strict=True)))
+
+    def likelihoods(self, event: Int[Array, " 4"]) -> Float[Array, "*members states"]:
+        """Of an observation, a reward, an ending and a privileged action, in each state. Unknown ones sum out."""
+        tables = (self.observation, self.reward, self.ending, self.expert)
+        factors = [jnp.where(event[at] == UNKNOWN, 1, table[..., event[at]]) for at, table in enumerate(tables)]
+        return factors[0] * factors[1] * factors[2] * factors[3]
+
+
+def normalized(weights: Array) -> Array:
+    """Rows that sum to 1. An empty one becomes uniform."""
+    return (weights + TINY) / (weights + TINY).sum(axis=-1, keepdims=True)
+
 
 Belief = Float[Array, "members states"]
 
@@ -27,9 +64,9 @@ class CausalModel(PyTreeNode):
     take one belief, can be jitted, and treat an observation or a reward that the log never held as unknown.
     """
 
-    tables: Tables
+    tables: POMDPParameters
     """With a leading member axis. `start` sums to 1 over all members together."""
-    alphabet: Alphabet
+    alphabet: Vocabulary
     scaling: Scaling
     knows_first_reward: HostOrDevice
     """If the log had no first rewards, what the first state emits is not learned, and is ignored."""
@@ -105,7 +142,7 @@ class CausalModel(PyTreeNode):
     def coded(self, observation: Any) -> ArrayLike:
         """An observation as arrays hold it. One with text comes as a dictionary of its cells."""
         if is_table(observation):
-            from jaxrl_offline.data.tables.new_rows import observations_of
+            from jaxrl_offline.data.io.tables.new_rows import observations_of
 
             return observations_of(observation, self.scaling)
         if any(isinstance(cell, str) for cell in jax.tree.leaves(observation)):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrl_offline.causal.coding import CodedLog, distinct_rows
-from jaxrl_offline.data.sequences import UNKNOWN, Lanes
+from jaxrl_offline.causal.vocabulary import UNKNOWN, CodedLog, PackedSequences, distinct_rows
 
 BLOCK_POSITIONS = 8192
 """About how many positions are worked on at once. This bounds the working memory."""
@@ -29,7 +28,7 @@ class Packer:
             [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in ranges]
         )
 
-    def pack_each(self, episode_sets: Sequence[np.ndarray], for_fitting: bool = False) -> Lanes:
+    def pack_each(self, episode_sets: Sequence[np.ndarray], for_fitting: bool = False) -> PackedSequences:
         """Lanes of one shape for each set of episode numbers, stacked. Unless for fitting, weights are counts."""
         merged = [np.unique(self._twins[episodes], return_counts=True) for episodes in episode_sets]
         all_lengths = np.diff(self._bounds)
@@ -55,7 +54,7 @@ class Packer:
             return array.reshape(len(merged), width, blocks, duration).transpose(0, 2, 3, 1)
 
         events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
-        return Lanes(events, by_time(event), by_time(arrival), by_time(weight))
+        return PackedSequences(events, by_time(event), by_time(arrival), by_time(weight))
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

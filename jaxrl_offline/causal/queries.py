@@ -10,18 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_offline.causal.agent import ACTOR_CRITIC_UPDATES, BeliefPolicy, Planner, make_plan
-from jaxrl_offline.causal.dynamics import Arrival, draw
-from jaxrl_offline.causal.model import CausalModel
-from jaxrl_offline.causal.outlook import Outlook
-from jaxrl_offline.causal.tables import TINY
-from jaxrl_offline.data.arrays import assemble
+from jaxrl_offline.causal.model import TINY, CausalModel
+from jaxrl_offline.causal.planning import PlanningHorizon
+from jaxrl_offline.causal.policy import ACTOR_CRITIC_UPDATES, BeliefPolicy, Planner, make_plan
+from jaxrl_offline.causal.simulation import Arrival, draw
+from jaxrl_offline.causal.vocabulary import UNKNOWN
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.io.arrays import assemble
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import are_text
-from jaxrl_offline.data.sequences import UNKNOWN
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
@@ -55,7 +54,7 @@ def plan(
 ) -> BeliefPolicy:
     """The policy that planning in `model` finds. A horizon of None is infinite."""
     query = validated(_Query(horizon, seed=seed, gamma=gamma, planner=planner))
-    outlook = Outlook.of(query.horizon, query.gamma)
+    outlook = PlanningHorizon.of(query.horizon, query.gamma)
     return BeliefPolicy(model, _plan(seed_key(seed), model, query.gamma, outlook, planner, ACTOR_CRITIC_UPDATES))
 
 

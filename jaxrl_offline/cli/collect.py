@@ -35,9 +35,9 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Log a policy in a Gymnasium environment."""
-    from jaxrl_offline.data.summary import inspect
+    from jaxrl_offline.data.inspection import inspect
+    from jaxrl_offline.envs import collection
     from jaxrl_offline.report.dataset import dataset_text
-    from jaxrl_offline.runs import collection
 
     buffer = collection.collect(
         env,

@@ -18,7 +18,7 @@ def confounding(
 ) -> None:
     """Test whether offline and online episodes agree, or bound what offline ones leave open."""
     from jaxrl_offline.causal.confounding import confounding
-    from jaxrl_offline.data.loading import load_dataset
+    from jaxrl_offline.data.io.loading import load_dataset
     from jaxrl_offline.report.confounding import confounding_text
 
     show(confounding(load_dataset(data, **reading), level=level, steps=steps, seed=seed), confounding_text, as_json)

@@ -46,9 +46,9 @@ def evaluate(
     from jaxrl_offline.learners.fqe import FQE
     from jaxrl_offline.ope import evaluation
     from jaxrl_offline.report.evaluation import evaluation_text
-    from jaxrl_offline.runs.config import parse_overrides
     from jaxrl_offline.runs.run import restore
     from jaxrl_offline.settings import settings_of
+    from jaxrl_offline.trials.config import parse_overrides
 
     if (run is None) == (target is None) or (run is None and step is not None):
         raise InputError("Name one policy: a run's folder (with any --step), or --target uniform, or --target 'pi_*'.")

@@ -17,8 +17,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a policy as a file that runs with JAX alone."""
+    from jaxrl_offline.deploy import exporting
     from jaxrl_offline.report.predictions import export_text
-    from jaxrl_offline.runs import exporting
     from jaxrl_offline.runs.run import restore
 
     schema = exporting.export(restore(run, step), out, trial=trial, force=force)

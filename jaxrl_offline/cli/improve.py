@@ -25,12 +25,12 @@ def improve(
     reading: dict[str, Any],
 ) -> None:
     """Look for a policy that beats the log's, and test it once on untouched episodes."""
-    from jaxrl_offline.data.loading import load_dataset
-    from jaxrl_offline.ope import improvement
+    from jaxrl_offline.data.io.loading import load_dataset
+    from jaxrl_offline.improvement import search
     from jaxrl_offline.report.improvement import improvement_text
 
     limit = options.parse_horizon(horizon)
-    result = improvement.improve(
+    result = search.improve(
         load_dataset(data, **reading),
         gamma=gamma,
         horizon=limit,

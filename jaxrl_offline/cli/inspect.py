@@ -17,9 +17,9 @@ def inspect(
     reading: dict[str, Any],
 ) -> None:
     """Show what was understood of a dataset."""
-    from jaxrl_offline.data import summary
-    from jaxrl_offline.data.loading import load_dataset
+    from jaxrl_offline.data import inspection
+    from jaxrl_offline.data.io.loading import load_dataset
     from jaxrl_offline.report.dataset import dataset_text
 
     logging.getLogger("jaxrl_offline").setLevel(logging.WARNING)  # The summary lists the columns itself.
-    show(summary.inspect(load_dataset(data, **reading)), dataset_text, as_json)
+    show(inspection.inspect(load_dataset(data, **reading)), dataset_text, as_json)

@@ -25,8 +25,8 @@ def online(
     """Train an agent in a Gymnasium environment, and keep its steps as logs."""
     from jaxrl_offline.data.structured import action_kind
     from jaxrl_offline.envs.spaces import make_env
-    from jaxrl_offline.online.training import SETTINGS, train_online
-    from jaxrl_offline.runs.config import learner_and_rest, parse_overrides, read_config
+    from jaxrl_offline.training.online import SETTINGS, train_online
+    from jaxrl_offline.trials.config import learner_and_rest, parse_overrides, read_config
 
     values = read_config(config) if config else {}
     values |= parse_overrides(assignments or [])

@@ -31,8 +31,8 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write the recommended action for each row of a table."""
+    from jaxrl_offline.deploy import prediction
     from jaxrl_offline.report.predictions import prediction_summary, prediction_text
-    from jaxrl_offline.runs import prediction
     from jaxrl_offline.runs.run import restore
 
     restored = restore(run, step)

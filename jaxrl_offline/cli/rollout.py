@@ -19,8 +19,8 @@ def rollout(
     as_json: Json = False,
 ) -> None:
     """Play a run's policies in a simulator."""
+    from jaxrl_offline.envs import rollouts
     from jaxrl_offline.report.values import rollout_text
-    from jaxrl_offline.runs import rollouts
     from jaxrl_offline.runs.run import restore
 
     steps = parse_horizon(horizon)

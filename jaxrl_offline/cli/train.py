@@ -51,10 +51,10 @@ def train(
 
         join_hosts(coordinator, hosts, host_index)
 
-    from jaxrl_offline.data.loading import as_buffer
-    from jaxrl_offline.runs import training
-    from jaxrl_offline.runs.config import overridden, parse_overrides, read_config, resolve_config
-    from jaxrl_offline.runs.hosts import sharing_refusals
+    from jaxrl_offline.data.io.loading import as_buffer
+    from jaxrl_offline.training import offline
+    from jaxrl_offline.trials.config import overridden, parse_overrides, read_config, resolve_config
+    from jaxrl_offline.trials.hosts import sharing_refusals
 
     with sharing_refusals():
         values = read_config(config) if config else {}
@@ -70,13 +70,13 @@ def train(
 
         buffer = as_buffer(resolved.data, resolved.data_options)
         settings = asdict(resolved.settings)
-        run = training.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings)
+        run = offline.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings)
     show_run(run, as_json)
 
 
 def show_run(run: "Run", as_json: bool) -> None:
     from jaxrl_offline.report.training import training_summary, training_text
-    from jaxrl_offline.runs.hosts import is_first_host
+    from jaxrl_offline.trials.hosts import is_first_host
 
     if is_first_host():
         show(training_summary(run), training_text, as_json)

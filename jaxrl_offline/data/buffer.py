@@ -1,5 +1,6 @@
 """The replay buffer: one immutable pytree of arrays that every learner and every seed reads."""
 
+import logging
 from functools import partial
 from typing import Any, Self
 
@@ -10,9 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Reading, Schema
-from jaxrl_offline.data.sequences import Sequences
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.draws import row_draws
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
@@ -82,7 +83,7 @@ class ReplayBuffer(PyTreeNode):
     """By episode, the reward that came with its first observation, or NaN. It is evidence, and no part of a return."""
     final_observed: HostOrDevice | None = None
     """By episode, whether the observation after its last action was logged."""
-    sequences: Sequences | None = None
+    sequences: Any = None
     """The episodes as symbols. The causal learner adds this."""
     counted: Any = None
     """The count model. Tabular learners add this."""
@@ -176,3 +177,72 @@ class ReplayBuffer(PyTreeNode):
     def sample(self, key: PRNGKeyArray, batch_size: int) -> Batch:
         """Draw rows uniformly, with replacement."""
         return self.batch(self.sample_rows(key, batch_size))
+
+
+COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated")
+
+
+class GrowingBuffer(ReplayBuffer):
+    """Has room for `steps` rows, and then overwrites the oldest. It can be sampled, but knows no episodes."""
+
+    added: HostOrDevice = 0
+
+    def with_rows(self, rows: dict[str, Array]) -> Self:
+        """`rows` holds `COLUMNS`, and fits in the buffer."""
+        count = len(rows["rewards"])
+        places = (self.added + jnp.arange(count)) % self.steps
+        columns = {name: getattr(self, name).at[places].set(rows[name]) for name in COLUMNS}
+        return self.replace(**columns, added=self.added + count)
+
+    def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
+        return row_draws(key, batch_size, jnp.minimum(self.added, self.steps))
+
+
+logger = logging.getLogger(__name__)
+
+_BY_ROW = (
+    "observations",
+    "actions",
+    "rewards",
+    "next_observations",
+    "terminated",
+    "has_target",
+    "costs",
+    "propensities",
+    "target_probabilities",
+)
+_BY_EPISODE = ("groups", "offline", "first_rewards", "final_observed")
+
+
+def select_episodes(buffer: ReplayBuffer, chosen: np.ndarray) -> ReplayBuffer:
+    """The flagged episodes, scaled afresh. Labels and bounds stay those of the whole log."""
+    rows = np.repeat(chosen, buffer.episode_lengths)
+    parts = {
+        name: array[flags]
+        for names, flags in ((_BY_ROW, rows), (_BY_EPISODE, chosen))
+        for name in names
+        if (array := getattr(buffer, name)) is not None
+    }
+    return buffer.replace(
+        **parts,
+        episode_bounds=np.append(0, buffer.episode_lengths[chosen].cumsum()).astype(np.int32),
+        scaling=buffer.scaling.refit(parts["observations"], parts["rewards"]),
+    )
+
+
+def unconfounded_part(buffer: ReplayBuffer, assume_unconfounded: bool) -> ReplayBuffer:
+    """Without offline episodes, whose agent saw more than the log holds."""
+    if buffer.offline is None or not buffer.offline.any() or assume_unconfounded:
+        return buffer
+    if buffer.offline.all():
+        raise InputError(
+            f"{buffer.name}: every episode is offline, so its actions may be confounded. Add online episodes, see "
+            "the bounds of the command confounding, or pass --assume-unconfounded."
+        )
+    logger.warning("%s offline episode(s) are left out, as they may be confounded.", f"{buffer.offline.sum():,}")
+    return select_episodes(buffer, ~buffer.offline)
+
+
+def sampling_units(buffer: ReplayBuffer) -> np.ndarray:
+    """By episode, the number from 0 of the independent unit that it belongs to: its group, or else itself."""
+    return np.arange(buffer.episodes) if buffer.groups is None else np.unique_inverse(buffer.groups).inverse_indices

@@ -1,6 +1,8 @@
 """64-bit hashes of rows, to sort and group them in linear memory."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,3 +16,11 @@ def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
             digest *= np.uint64(0x9E3779B97F4A7C15)
             digest ^= digest >> np.uint64(32)
     return digest
+
+
+def hash_arrays(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in map(np.ascontiguousarray, arrays):
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()

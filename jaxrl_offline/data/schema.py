@@ -114,3 +114,7 @@ class Reading:
             logger.warning("%s: left out %s. If every row is a decision, pass --all-rows.", name, rows)
         for doubt in self.doubts:
             logger.warning("%s: %s", name, doubt)
+
+
+EMPTY_CELL = float(np.finfo(np.float32).min)
+"""Stands for NaN in an alphabet, so that an empty cell equals itself."""

@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from jaxrl_offline.data.arrays import from_arrays
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.io.arrays import from_arrays
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.structured import FlatObservations, action_kind

@@ -5,8 +5,8 @@ import math
 import gymnasium as gym
 import numpy as np
 
-from jaxrl_offline.data.arrays import with_action_bounds
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.io.arrays import with_action_bounds
 from jaxrl_offline.data.names import folded, listed, numbered
 from jaxrl_offline.data.naming import column_names, schema_for
 from jaxrl_offline.data.scaling import Scaling

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from jaxrl_offline.envs.task import Task
-from jaxrl_offline.envs.tasks import TASKS
+from jaxrl_offline.envs.tasks.confounded import TASKS
+from jaxrl_offline.envs.tasks.pomdp import Task
 
 ENV_IDS = {name: f"jaxrl_offline/{name.title().replace('-', '')}-v0" for name in TASKS}
 

@@ -1,13 +1,17 @@
 """The learner protocol. A learner knows nothing of seeds, devices or disks."""
 
+import logging
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import check_bellman_targets
+from jaxrl_offline.data.inspection import outlying_rewards
+from jaxrl_offline.data.names import listed
+from jaxrl_offline.data.naming import column_names
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners.outlier_checks import check_outlying_rewards, report_outlying_observations
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Fraction
@@ -77,3 +81,36 @@ class Learner(PyTreeNode):
     def critic(self, state: Any, observations: Array, actions: Array) -> Array:
         """What the learner believes that actions are worth, all in the networks' units. Optional."""
         raise NotImplementedError
+
+
+logger = logging.getLogger(__name__)
+
+MAX_REWARD_FLATTENING = 1e4
+"""Beyond this, the other rewards' squared errors are lost in float32's rounding of the outliers'."""
+
+
+def report_outlying_observations(buffer: ReplayBuffer) -> None:
+    if columns := buffer.scaling.outlier_columns:
+        names = column_names(buffer.scaling)
+        logger.warning(
+            "%s has outliers in %s. They are left out of the mean and spread, and networks see them compressed. "
+            "If they stand for unknown, leave those cells empty.",
+            buffer.name,
+            listed([names[index] for index in columns]),
+        )
+
+
+def check_outlying_rewards(buffer: ReplayBuffer) -> None:
+    """Refuse rewards that drown all the others, and warn of milder outliers.
+
+    They are never clipped: a rare catastrophe may be real, and then the best policy depends on its full size.
+    """
+    if not (outlying := outlying_rewards(buffer)):
+        return
+    found, others = f"{buffer.name}: {outlying[0]}", outlying[1]
+    if np.sqrt(np.square(buffer.rewards, dtype=np.float64).mean()) > MAX_REWARD_FLATTENING * others:
+        raise InputError(
+            f"{found} Beside them, nothing can be learned from the others. If they are mistakes, correct them or "
+            "remove their episodes. If they are real, set the others to 0."
+        )
+    logger.warning("%s They count in full, so they may decide the policy. Check that they are real.", found)

@@ -8,15 +8,13 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Field
 
-from jaxrl_offline.causal.agent import ACTOR_CRITIC_UPDATES, BeliefPolicy, Plan, Planner, make_plan
-from jaxrl_offline.causal.fitting import EM, Gradient, log_prior
-from jaxrl_offline.causal.likelihood import log_likelihood
-from jaxrl_offline.causal.model import CausalModel
-from jaxrl_offline.causal.outlook import Outlook
-from jaxrl_offline.causal.sizing import MAX_STATES
-from jaxrl_offline.causal.tables import Tables
+from jaxrl_offline.causal.fitting import EM, MAX_STATES, Gradient, log_prior
+from jaxrl_offline.causal.inference import log_likelihood
+from jaxrl_offline.causal.model import CausalModel, POMDPParameters
+from jaxrl_offline.causal.planning import PlanningHorizon
+from jaxrl_offline.causal.policy import ACTOR_CRITIC_UPDATES, BeliefPolicy, Plan, Planner, make_plan
+from jaxrl_offline.causal.vocabulary import PackedSequences, Sequences
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.sequences import Lanes, Sequences
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
@@ -75,7 +73,7 @@ class Causal(Learner):
         shape = (self.latent_states, buffer.action_space.size, sequences.alphabet.sizes)
 
         def restart(keys: PRNGKeyArray) -> EM | Gradient:
-            tables, noise = (Tables.random(key, *shape) for key in keys)
+            tables, noise = (POMDPParameters.random(key, *shape) for key in keys)
             if online := sequences.online_lanes:  # Absent only where `restore` asks for the state's shapes.
                 # From random tables, long offline episodes lead into bad local optima.
                 warm = jax.lax.fori_loop(
@@ -123,7 +121,7 @@ class Causal(Learner):
     def policy(self, state: CausalState) -> BeliefPolicy:
         return BeliefPolicy(state.model, state.plan)
 
-    def _objectives(self, state: CausalState, lanes: Lanes) -> Float[Array, " restarts"]:
+    def _objectives(self, state: CausalState, lanes: PackedSequences) -> Float[Array, " restarts"]:
         if isinstance(state.restarts, EM):
             return state.restarts.objective
         return jax.vmap(lambda tables: log_likelihood(tables, lanes) + log_prior(tables, self.smoothing))(
@@ -132,16 +130,16 @@ class Causal(Learner):
 
     def _plan(self, model: CausalModel) -> Plan:
         assert self.horizon and self.lookahead
-        outlook = Outlook(None if self.horizon == "inf" else self.horizon, self.lookahead)
+        outlook = PlanningHorizon(None if self.horizon == "inf" else self.horizon, self.lookahead)
         # A fixed key: the plan depends on the model alone, and not on when checkpoints were taken.
         return make_plan(seed_key(0), model, self.gamma, outlook, self.planner, self.actor_critic_updates)
 
 
-def _lanes(buffer: ReplayBuffer, inputs: Sequences | None) -> Lanes:
+def _lanes(buffer: ReplayBuffer, inputs: Sequences | None) -> PackedSequences:
     sequences = inputs or buffer.sequences
     assert sequences and sequences.lanes
     return sequences.lanes
 
 
-def _kept(objectives: Array, lanes: Lanes) -> Array:
+def _kept(objectives: Array, lanes: PackedSequences) -> Array:
     return objectives >= objectives.max() - jnp.maximum(10, KEPT_GAP * lanes.weight.sum())

@@ -4,7 +4,8 @@ With discrete actions it is added to double DQN, and with continuous ones to sof
 """
 
 import math
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +19,33 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import normal_draws
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
-from jaxrl_offline.learners.blocks import value_and_grad_in_blocks
 from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
 from jaxrl_offline.learners.greedy import GreedyPolicy, QState, only_allowed
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
 from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
+
+MOST_BLOCKS = 16
+
+
+def value_and_grad_in_blocks(total: Callable[..., Array], model: Any, rows: tuple[Array, ...]) -> tuple[Array, Any]:
+    """`total(model, *rows)` must be a sum over the rows. An accelerator takes them all at once."""
+    of_rows = jax.value_and_grad(total)
+
+    def add_block(so_far: Any, block: tuple[Array, ...]) -> tuple[Any, None]:
+        return optax.tree.add(so_far, of_rows(model, *block)), None
+
+    def in_blocks() -> Any:
+        count = math.gcd(len(rows[0]), MOST_BLOCKS)
+        blocks = tuple(array.reshape(count, -1, *array.shape[1:]) for array in rows)
+        return jax.lax.scan(add_block, (jnp.zeros(()), optax.tree.zeros_like(model)), blocks)[0]
+
+    return by_platform(cpu=in_blocks, accelerator=lambda: of_rows(model, *rows))
+
 
 LOG_STD_RANGE = (-20.0, 2.0)
 

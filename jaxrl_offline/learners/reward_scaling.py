@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_offline.data.buffer import ReplayBuffer, episodes_of
-from jaxrl_offline.data.growing import GrowingBuffer
+from jaxrl_offline.data.buffer import GrowingBuffer, ReplayBuffer, episodes_of
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.errors import InputError
 

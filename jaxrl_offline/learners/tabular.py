@@ -8,12 +8,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import bellman_weights
+from jaxrl_offline.data.episodes import States, bellman_weights
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.data.sequences import EMPTY_CELL
+from jaxrl_offline.data.schema import EMPTY_CELL
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.data.states import States
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes

@@ -1,11 +1,13 @@
 """TD3 with a cloning term in the actor's loss."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+import optax
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.draws import normal_draws, seed_key
@@ -13,7 +15,6 @@ from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.critics import bellman_loss, critic_values
 from jaxrl_offline.learners.ddpg import ActorCriticState
-from jaxrl_offline.learners.delayed import gradient_if
 from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
 from jaxrl_offline.networks import Network
 from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
@@ -92,3 +93,25 @@ class TD3BC(NeuralLearner):
         cloning = jnp.mean((actions - batch.actions) ** 2)
         metrics = {"cloning_loss": cloning, "actor_q": q_values.mean() * state.scaling.signed_reward_unit}
         return cloning - self.value_weight * value, metrics
+
+
+Model = TypeVar("Model")
+
+
+def gradient_if(due: Bool[Array, ""], loss: Callable[[Model], Array], model: Model) -> Model:
+    """Return the gradient of `loss` if it is due. Otherwise the result is only a stand-in, and must not be applied.
+
+    Under `vmap`, a plain `lax.cond` computes the gradient at every step and throws it away. This skips it whenever it
+    is due in none of the trials.
+    """
+    return jax.lax.cond(_in_any_trial(due), jax.grad(loss), optax.tree.zeros_like, model)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_trial(flag: Array) -> Array:
+    return flag
+
+
+@_in_any_trial.def_vmap
+def _reduce_over_trials(axis_size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_trial(flags.any()), False

@@ -8,11 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer, unconfounded_part
 from jaxrl_offline.data.episodes import check_first_states, time_limit
-from jaxrl_offline.data.loading import Data, as_buffer, as_remembered, is_table_source
+from jaxrl_offline.data.io.loading import Data, as_buffer, as_remembered, is_table_source
 from jaxrl_offline.data.options import DataOptions
-from jaxrl_offline.data.subsets import unconfounded_part
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
@@ -30,13 +29,11 @@ from jaxrl_offline.ope.target import Target
 from jaxrl_offline.ope.target_sources import column_target, policy_targets, uniform_target
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
-from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.objective import resolve_objective
-from jaxrl_offline.runs.ranking import is_sweep
-from jaxrl_offline.runs.run import Run, Trial, scaling_of, trials_and_policies
-from jaxrl_offline.runs.statistics import mean_over_seeds
+from jaxrl_offline.runs.ranking import is_sweep, mean_over_seeds
+from jaxrl_offline.runs.run import Run, Trial, resolve_objective, scaling_of, trials_and_policies
 from jaxrl_offline.settings import Finite, Refits, validated
+from jaxrl_offline.trials.config import RunSettings
 
 Subject: TypeAlias = Run | Policy | Callable[[Any], Any] | str
 

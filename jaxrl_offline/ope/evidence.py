@@ -7,8 +7,10 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer, sampling_units
 from jaxrl_offline.data.episodes import (
+    States,
+    are_countable,
     bellman_weights,
     check_bellman_targets,
     deadline,
@@ -17,13 +19,11 @@ from jaxrl_offline.data.episodes import (
     time_steps,
 )
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.data.states import States, are_countable
-from jaxrl_offline.data.subsets import sampling_units
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.ope.intervals import Resampler
 from jaxrl_offline.ope.neighbours import Neighbours
-from jaxrl_offline.runs.objective import Objective
+from jaxrl_offline.runs.run import Objective
 from jaxrl_offline.tabular.counts import Transitions
 
 FOLDS = 10

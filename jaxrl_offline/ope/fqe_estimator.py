@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
 from jaxrl_offline.ope import fqe_refusals, rules
@@ -18,13 +18,12 @@ from jaxrl_offline.ope.fqe_setup import default_budget, effective_horizon, error
 from jaxrl_offline.ope.intervals import TAIL, resampled_counts
 from jaxrl_offline.ope.results import RESULTS, Estimate
 from jaxrl_offline.ope.stored import stored_evaluation
-from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.hosts import on_first_host
-from jaxrl_offline.runs.loop import Fit, fit, with_defaults
-from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint
-from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.record import RunRecord, policy_fingerprint
 from jaxrl_offline.settings import parse_settings, validated
+from jaxrl_offline.training.loop import Fit, fit, with_defaults
+from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.hosts import on_first_host
 
 MIN_READINGS = 40
 

@@ -10,8 +10,8 @@ from jax.interpreters import mlir
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
-from jaxrl_offline.data.summary import hash_arrays
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.view import PolicyView

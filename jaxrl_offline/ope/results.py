@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from jaxrl_offline.runs.ranking import Ranking
+from jaxrl_offline.runs.ranking import Ranking, SeedMean
 from jaxrl_offline.runs.run import Trial
-from jaxrl_offline.runs.statistics import SeedMean
 
 RESULTS = "evaluation.json"
 NO_CONFOUNDING = "This assumes no hidden confounding: the observations hold all that drove the logged actions."

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.fingerprints import fingerprint
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.data.summary import fingerprint
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import all_provenances, own_provenance

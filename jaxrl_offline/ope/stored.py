@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.improvement.verdict import Cost
 from jaxrl_offline.ope.results import NO_CONFOUNDING, RESULTS, Estimate, Evaluation, Overlap
-from jaxrl_offline.ope.verdict import Cost
 from jaxrl_offline.runs import verdicts
 from jaxrl_offline.runs.folder import RunFolder
 

@@ -19,7 +19,7 @@ from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
 from jaxrl_offline.ope.view import PolicyView
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
-from jaxrl_offline.runs.policy_pass import HistoryRow, along_episodes, over_rows
+from jaxrl_offline.trials.policy_pass import HistoryRow, along_episodes, over_rows
 
 # Draws for each row, of a discrete policy that is random and does not state its probabilities.
 DRAWS = 8

@@ -1,6 +1,6 @@
 """The verdict of `improve` as text."""
 
-from jaxrl_offline.ope.improvement import Improvement
+from jaxrl_offline.improvement.search import Improvement
 from jaxrl_offline.ope.results import Estimate
 from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import estimates_table, overlap_lines, propensities_line, sensitivity_lines

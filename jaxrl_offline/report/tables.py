@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxrl_offline.runs.statistics import SeedMean
+from jaxrl_offline.runs.ranking import SeedMean
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from jaxrl_offline.envs.rollouts import Rollout
 from jaxrl_offline.ope.results import EvaluatedTrial, Evaluation
 from jaxrl_offline.report.ranking import ranking_lines
 from jaxrl_offline.report.tables import objective_text, paragraphs, seed_mean_line, table
-from jaxrl_offline.runs.rollouts import Rollout
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Everything around a learner: config, the training loop, devices, checkpoints and metrics."""
+"""What is stored of a run: its folder, record, metrics and checkpoints, and how to open them again."""

@@ -15,13 +15,14 @@ import jax
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
-from jaxrl_offline.data.saving import inherit_permissions, output_path
+from jaxrl_offline.data.io.saving import inherit_permissions, output_path
 from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write, refusing_a_full_disk
 from jaxrl_offline.runs.checkpoints import Checkpoints
-from jaxrl_offline.runs.hosts import from_every_host, is_first_host, on_first_host
 from jaxrl_offline.runs.locking import LOCK_FILES, FolderLock
-from jaxrl_offline.runs.metrics import MetricsFile, Row, strict_json
+from jaxrl_offline.runs.metrics import MetricsFile, strict_json
 from jaxrl_offline.runs.record import FORMAT_VERSION, RunRecord
+from jaxrl_offline.trials.chunk import Row
+from jaxrl_offline.trials.hosts import from_every_host, is_first_host, on_first_host
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from jaxrl_offline.errors import InputError
-
-Row = dict[str, Any]
+from jaxrl_offline.trials.chunk import Row
 
 MAX_ROW_BYTES = 10**6
 

@@ -1,6 +1,8 @@
 """`run.json`: what a run folder says about itself."""
 
+import math
 import platform
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from importlib.metadata import version
 from typing import Any, Self
@@ -8,24 +10,23 @@ from typing import Any, Self
 import numpy as np
 
 from jaxrl_offline import __version__
+from jaxrl_offline.causal.vocabulary import Sequences
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_limit
+from jaxrl_offline.data.fingerprints import Sketch, fingerprint
+from jaxrl_offline.data.hashing import hash_arrays
+from jaxrl_offline.data.inspection import RARE_ACTION_ROWS
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Schema
-from jaxrl_offline.data.sequences import Sequences
-from jaxrl_offline.data.sketch import Sketch
 from jaxrl_offline.data.spaces import Discrete, space_from_description
-from jaxrl_offline.data.summary import fingerprint
-from jaxrl_offline.data.suspicions import RARE_ACTION_ROWS
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import LEARNERS, Learner, learner_config
 from jaxrl_offline.learners.fqe import FQE
-from jaxrl_offline.runs.config import RunSettings
-from jaxrl_offline.runs.hosts import from_every_host, hosts_agree_on
-from jaxrl_offline.runs.policy_fingerprint import same_policies
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog
+from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.hosts import from_every_host, hosts_agree_on
 
 FORMAT_VERSION = 4
 AGENTS = "agent's "
@@ -190,3 +191,39 @@ def _completed(learner: dict[str, Any]) -> dict[str, Any]:
     cls = (LEARNERS | {FQE.name: FQE}).get(learner.get("name", ""))
     defaults = {each.name: each.default for each in (fields(cls) if cls else ()) if each.default is not MISSING}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()} | learner
+
+
+PROJECTIONS = 8
+ROUNDING = 1e-5
+"""The root mean square difference in outputs, which are of about unit size, that counts as rounding."""
+MOST_ROUNDING = 0.02
+"""The most for a whole log, so that another choice at a single row never passes for rounding."""
+
+
+def policy_fingerprint(outputs: Sequence[np.ndarray], program: str | None) -> dict[str, Any]:
+    """Describe policies by what they do, because their code can change while their arrays stay the same.
+
+    Args:
+        outputs: Their actions, probabilities or log densities over the log.
+        program: A hash of their compiled code and arrays, if they have one.
+    """
+    # Random projections keep the distance between two sets of outputs (Johnson and Lindenstrauss) in a few numbers.
+    # NumPy promises never to change the numbers of this generator.
+    generator, sums, size = np.random.RandomState(0), np.zeros(PROJECTIONS), sum(array.size for array in outputs)
+    for array in outputs:
+        values = np.nan_to_num(array.astype(np.float64).ravel(), neginf=-1e3)
+        sums += [values @ (generator.randint(2, size=values.size, dtype=np.int8) * 2 - 1) for _ in sums]
+    tolerance = min(ROUNDING * math.sqrt(size), MOST_ROUNDING)
+    return {"policy": hash_arrays(outputs)[:16], "projections": (sums / tolerance).tolist(), "program": program}
+
+
+def same_policies(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Return whether two fingerprints have the same outputs up to rounding, or the same program.
+
+    The program settles it for a policy that takes the best of nearly equal actions, where rounding changes the choice.
+    """
+    if first["policy"] == second["policy"] or (first.get("program") and first["program"] == second.get("program")):
+        return True
+    if "projections" not in first or "projections" not in second:  # Run formats before 4.
+        return False
+    return bool(np.mean(np.subtract(first["projections"], second["projections"]) ** 2) <= 1)

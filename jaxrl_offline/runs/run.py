@@ -1,6 +1,7 @@
 """A trained run: a stack of trials at one step, from which any trial's policy can be taken."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,13 +16,13 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_config, learner_from_config
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.provenance import Provenance, Verdict, with_provenance
-from jaxrl_offline.runs.chunk import Progress
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.footprint import state_shapes
-from jaxrl_offline.runs.metrics import Row
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.sweep import Sweep
 from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
+from jaxrl_offline.settings import Count, Fraction, validated
+from jaxrl_offline.trials.chunk import Row, TrainState
+from jaxrl_offline.trials.footprint import state_shapes
+from jaxrl_offline.trials.sweep import Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Run:
     """In a sweep, that of the first trial."""
     record: RunRecord
     step: int
-    progress: Progress
+    progress: TrainState
     metrics: list[Row]
     path: Path | None = None
     verdict: Verdict | None = None
@@ -185,3 +186,24 @@ def restore(path: str | os.PathLike[str], step: int | Literal["last-good"] | Non
     template = sweep.template([state_shapes(group[0], buffer) for group in sweep.groups])
     progress, verdict = folder.checkpoints.load(step, template), stored_verdict(folder, record, step)
     return Run(learner, record, step, progress, metrics, folder.path, verdict)
+
+
+DEFAULT_GAMMA = 0.99
+
+
+@dataclass(frozen=True)
+class Objective:
+    gamma: Fraction
+    horizon: Count | None
+    """None is infinite."""
+
+
+def resolve_objective(subject: object, gamma: float | None, horizon: float | None, time_limit: int | None) -> Objective:
+    """By default, the discount that a run was trained with and the log's time limit. `math.inf` asks for no limit."""
+    if gamma is None and isinstance(subject, Run) and len((subject.record.settings.sweep or {}).get("gamma", ())) > 1:
+        raise InputError("The run sweeps the discount. Pass --gamma, so that all its settings are judged by one.")
+    if gamma is None:
+        gamma = subject.learner.gamma if isinstance(subject, Run) else DEFAULT_GAMMA
+    if horizon is None:
+        horizon = time_limit
+    return validated(Objective(gamma, None if horizon == math.inf else horizon))  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxrl_offline.data.sequences import EMPTY_CELL
+from jaxrl_offline.data.schema import EMPTY_CELL
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import LabelledPolicy, takes_rows
 

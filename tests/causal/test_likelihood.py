@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline.causal import packing
-from jaxrl_offline.causal.coding import CodedLog
 from jaxrl_offline.causal.fitting import EM, Gradient, log_prior
-from jaxrl_offline.causal.likelihood import expected_counts, log_likelihood
+from jaxrl_offline.causal.inference import expected_counts, log_likelihood
+from jaxrl_offline.causal.model import POMDPParameters
 from jaxrl_offline.causal.packing import Packer
-from jaxrl_offline.causal.tables import Tables
-from jaxrl_offline.data.sequences import Lanes
+from jaxrl_offline.causal.vocabulary import CodedLog, PackedSequences
 from tests.causal.exact import path_weights
 
 bit = st.integers(0, 1)
@@ -26,7 +25,7 @@ EVERY_SYMBOL = ([(0, 0, 0), (1, 1, 1)], None, None, True, False)
 def random_tables(seed, states=2):
     rng = np.random.default_rng(seed)
     shapes = [(states,), (2, states, states), *[(states, 2)] * 4]
-    return Tables(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]).astype(np.float32) for shape in shapes))
+    return POMDPParameters(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]).astype(np.float32) for shape in shapes))
 
 
 def lanes_of(log):
@@ -60,7 +59,7 @@ def in_one_shape(lanes):
     padding = [(0, size - have) for size, have in zip((1, 4, 8), lanes.event.shape, strict=True)]
     events = np.pad(lanes.events, [(0, 32 - len(lanes.events)), (0, 0)])
     arrival = np.pad(lanes.arrival, padding, constant_values=-1)
-    return Lanes(events, np.pad(lanes.event, padding), arrival, np.pad(lanes.weight, padding))
+    return PackedSequences(events, np.pad(lanes.event, padding), arrival, np.pad(lanes.weight, padding))
 
 
 counted = jax.jit(lambda tables, lanes: (log_likelihood(tables, lanes), *expected_counts(tables, lanes)))

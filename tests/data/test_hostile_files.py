@@ -15,10 +15,11 @@ import pyarrow.parquet
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data import arrays, limits
+from jaxrl_offline.data import limits
+from jaxrl_offline.data.io import arrays
+from jaxrl_offline.data.io.tables import delimited, typed
+from jaxrl_offline.data.io.tables.new_rows import NewRows
 from jaxrl_offline.data.options import DataOptions
-from jaxrl_offline.data.tables import delimited, typed
-from jaxrl_offline.data.tables.new_rows import NewRows
 from tests.logs import random_arrays
 
 HEADER = b"obs,action,reward\n"

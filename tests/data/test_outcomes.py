@@ -5,7 +5,7 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.episodes import episode_returns
-from jaxrl_offline.runs.config import resolve_config
+from jaxrl_offline.trials.config import resolve_config
 from tests.clinic import saved
 from tests.commands import command, json_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.subsets import select_episodes
+from jaxrl_offline.data.buffer import select_episodes
 from tests.clinic import saved
 from tests.logs import one_step_log, random_arrays, random_log
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.io.saving import appearing_whole
 from jaxrl_offline.runs.folder import RunFolder
 
 # Loads the module alone, as the package would import JAX.
@@ -15,7 +15,7 @@ WRITER = """
 import pathlib, sys, types
 package = sys.modules["jaxrl_offline"] = types.ModuleType("jaxrl_offline")
 package.__path__ = [sys.argv[2]]
-from jaxrl_offline.data.saving import appearing_whole
+from jaxrl_offline.data.io.saving import appearing_whole
 with appearing_whole(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("slow")
     print(flush=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.writing import Destination
+from jaxrl_offline.data.io.writing import Destination
 from tests.logs import assert_same_log
 
 # Negative zero is read from a table as zero, which is equal but hashes differently.

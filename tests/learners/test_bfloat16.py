@@ -5,10 +5,10 @@ import pytest
 from workloads import Workload
 
 import jaxrl_offline as jo
-from jaxrl_offline.bfloat16 import bfloat16_product
 from jaxrl_offline.learners import learner_from_config
 from jaxrl_offline.learners.neural import NeuralLearner
-from jaxrl_offline.runs.footprint import state_shapes
+from jaxrl_offline.networks.precision import bfloat16_product
+from jaxrl_offline.trials.footprint import state_shapes
 from tests.logs import TINY, random_log
 
 NEURAL = [name for name, cls in jo.LEARNERS.items() if issubclass(cls, NeuralLearner)]

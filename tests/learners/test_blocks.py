@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxrl_offline.learners.blocks import value_and_grad_in_blocks
+from jaxrl_offline.learners.cql import value_and_grad_in_blocks
 
 
 @pytest.mark.parametrize("count", [7, 12, 64])

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.causal.coding import CodedLog
+from jaxrl_offline.causal.fitting import choose_states, fewest_states
+from jaxrl_offline.causal.model import POMDPParameters
 from jaxrl_offline.causal.packing import Packer
-from jaxrl_offline.causal.sizing import choose_states, fewest_states
-from jaxrl_offline.causal.tables import Tables
+from jaxrl_offline.causal.vocabulary import CodedLog
 from jaxrl_offline.data.episodes import episode_returns
-from jaxrl_offline.runs.causal_setup import CausalSetup
+from jaxrl_offline.training.causal_setup import CausalSetup
 from tests.logs import TINY, assert_identical, one_step_log, symbolic_log
 
 DOOR, TIGER = jo.TASKS["door"], jo.TASKS["tiger-10"]
@@ -66,7 +66,7 @@ def test_the_size_starts_with_room_for_a_confounder_and_grows_only_on_a_clear_ga
         tables = (
             replace(TIGER, observation=np.repeat([[heard, 1 - heard], [1 - heard, heard]], 3, axis=0)).model().tables
         )
-        return Tables(*(np.stack([table] * len(logs)) for table in vars(tables).values()))
+        return POMDPParameters(*(np.stack([table] * len(logs)) for table in vars(tables).values()))
 
     tried = []
     assert choose_states(Packer(coded), [np.arange(2000), np.arange(10)], 8, fit) == [32, 8]

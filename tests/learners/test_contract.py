@@ -14,13 +14,13 @@ import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.learners.tabular import TabularLearner
-from jaxrl_offline.runs.causal_setup import CausalSetup
-from jaxrl_offline.runs.chunk import finish_trials, init_trials, train_chunk
-from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.loop import fit
-from jaxrl_offline.runs.placement import Placement
-from jaxrl_offline.runs.sweep import Sweep
+from jaxrl_offline.training.causal_setup import CausalSetup
+from jaxrl_offline.training.loop import fit
+from jaxrl_offline.trials.chunk import finish_trials, init_trials, train_chunk
+from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.placement import Placement
+from jaxrl_offline.trials.sweep import Sweep
 from tests.logs import TINY, assert_close, assert_identical, random_log, symbolic_log
 
 TINY_FQE = jo.FQE(hidden=(8,), batch_size=8, decay_steps=100)

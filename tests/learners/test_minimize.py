@@ -8,7 +8,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.learners.tabular import TabularLearner
-from jaxrl_offline.runs.causal_setup import CausalSetup
+from jaxrl_offline.training.causal_setup import CausalSetup
 from tests.logs import TINY, assert_close, one_step_log, random_arrays
 
 VALUE_METRICS = ("logged_q", "actor_q", "perturbed_q")

@@ -6,7 +6,7 @@ from jaxrl_offline.ope.behaviour import Behaviour
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.target_sources import policy_target
 from jaxrl_offline.ope.view import PolicyView
-from jaxrl_offline.runs.objective import Objective
+from jaxrl_offline.runs.run import Objective
 
 WEIGHTED = ["is", "pdis", "wis", "wpdis", "dr", "wdr"]
 MARKOV = ["lstd", "model", "marginal_dr"]

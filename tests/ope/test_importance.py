@@ -13,7 +13,7 @@ from scipy.stats import norm
 import jaxrl_offline as jo
 from jaxrl_offline.ope.evidence import Evidence
 from jaxrl_offline.ope.importance import TrajectoryWeights
-from jaxrl_offline.runs.objective import Objective
+from jaxrl_offline.runs.run import Objective
 from tests.logs import one_step_log
 from tests.ope.judging import WEIGHTED, covers, judged
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope import improvement
+from jaxrl_offline.improvement import search
+from jaxrl_offline.improvement.verdict import verdict_on
 from jaxrl_offline.ope.results import Estimate, Overlap
-from jaxrl_offline.ope.verdict import verdict_on
 from tests.clinic import saved
 from tests.commands import json_of
 from tests.logs import assert_identical, one_step_log, random_log
@@ -38,9 +38,9 @@ def test_from_a_table_to_a_verdict_and_predictions(tmp_path):
 
 
 def test_test_episodes_touch_neither_the_choice_nor_the_policy_and_are_used_once(monkeypatch):
-    log, seen, judged = TASK.sample(1000), [], improvement._judged
+    log, seen, judged = TASK.sample(1000), [], search._judged
     numbered = log.replace(first_rewards=np.arange(1000.0))
-    monkeypatch.setattr(improvement, "_judged", lambda *args, **options: seen.append(args) or judged(*args, **options))
+    monkeypatch.setattr(search, "_judged", lambda *args, **options: seen.append(args) or judged(*args, **options))
     first = jo.improve(numbered, gamma=1)
     *validations, test = (behaviour.evidence.buffer.first_rewards for _, behaviour in seen)
     assert len(test) == 400 and not np.isin(np.concatenate(validations), test).any()

@@ -13,14 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.summary import hash_arrays
+from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.target import first_observations
 from jaxrl_offline.ope.view import PolicyView
-from jaxrl_offline.runs.config import RunSettings
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.policy_fingerprint import policy_fingerprint, same_policies
-from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.record import RunRecord, policy_fingerprint, same_policies
+from jaxrl_offline.trials.config import RunSettings
 from tests.commands import command, start
 from tests.logs import TINY, files_in, random_arrays, random_log
 

@@ -10,7 +10,7 @@ from scipy.stats import norm
 import jaxrl_offline as jo
 from jaxrl_offline.ope.behaviour import Behaviour
 from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.runs.objective import Objective
+from jaxrl_offline.runs.run import Objective
 from tests.clinic import saved
 from tests.commands import json_of
 from tests.logs import one_step_log

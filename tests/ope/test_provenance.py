@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.sketch import Sketch
-from jaxrl_offline.data.subsets import select_episodes
+from jaxrl_offline.data.buffer import select_episodes
+from jaxrl_offline.data.fingerprints import Sketch
 from jaxrl_offline.ope.policy_calls import program_hash
 from jaxrl_offline.ope.seen import has_seen
 from jaxrl_offline.ope.view import PolicyView

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.sketch import Sketch
-from jaxrl_offline.data.subsets import select_episodes
+from jaxrl_offline.data.buffer import select_episodes
+from jaxrl_offline.data.fingerprints import Sketch
 from tests.clinic import as_text, changed, saved, without
 from tests.commands import command, json_of
 from tests.logs import one_step_log

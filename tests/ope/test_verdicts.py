@@ -12,12 +12,12 @@ import pyarrow.csv
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.subsets import select_episodes
-from jaxrl_offline.ope import improvement
-from jaxrl_offline.ope.candidates import Family
+from jaxrl_offline.data.buffer import select_episodes
+from jaxrl_offline.improvement import search
+from jaxrl_offline.improvement.candidates import Family
+from jaxrl_offline.improvement.verdict import Cost, verdict_on
 from jaxrl_offline.ope.results import Estimate, Overlap
 from jaxrl_offline.ope.stored import stored_improvement
-from jaxrl_offline.ope.verdict import Cost, verdict_on
 from jaxrl_offline.runs.folder import RunFolder
 from tests.commands import command, json_of
 from tests.logs import files_in
@@ -44,7 +44,7 @@ def improved(table, minimize=False, **options):
 @pytest.fixture(scope="module", autouse=True)
 def one_candidate():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(improvement, "families", lambda *_: [Family({"greedy": jo.ModelBased()}, 100)])
+        patch.setattr(search, "families", lambda *_: [Family({"greedy": jo.ModelBased()}, 100)])
         yield
 
 
@@ -111,7 +111,7 @@ def test_the_choice_heeds_the_limit(monkeypatch):
 
     monkeypatch.setitem(jo.LEARNERS, "mixing", Mixing)
     members = {str(share): Mixing(share=share) for share in (0.6, 0.7, 1.0)}
-    monkeypatch.setattr(improvement, "families", lambda *_: [Family(members, 100)])
+    monkeypatch.setattr(search, "families", lambda *_: [Family(members, 100)])
     results = [improved(offers(), max_cost=limit) for limit in (2.6, math.inf)]
     assert [(each.chosen, each.verdict) for each in results] == [("0.7", "better"), ("1.0", "better")]
 
@@ -139,7 +139,7 @@ def test_minimizing_seeks_a_negative_gain():
 
 def test_the_test_episodes_count_as_seen(folders):
     log, policy = jo.load_dataset(folders / "log.csv", one_step=True), jo.restore(folders / "better").policy()
-    parts = np.resize(improvement.PARTS, 2000)[np.random.default_rng(0).permutation(2000)]
+    parts = np.resize(search.PARTS, 2000)[np.random.default_rng(0).permutation(2000)]
     fresh = jo.load_dataset(offers(seed=1), one_step=True)
     for data in (log, select_episodes(log, parts == "test"), fresh):
         result = jo.evaluate(policy, data, estimators="wis")
@@ -177,7 +177,7 @@ def test_an_improve_that_stopped_before_its_test_is_refused_until_it_is_repeated
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(improvement, "verdict_on", stop)
+        patch.setattr(search, "verdict_on", stop)
         improved(offers(None), out=tmp_path / "run")
     run = jo.restore(tmp_path / "run")
     for deploy in (lambda: jo.predict(run.policy(), NEW, force=True), lambda: jo.export(run, tmp_path / "policy")):
@@ -193,7 +193,7 @@ def test_an_improve_that_stopped_before_its_test_is_refused_until_it_is_repeated
 
 def test_a_verdict_holds_only_for_the_step_that_was_tested(folders, copied):
     log = jo.load_dataset(folders / "log.csv", one_step=True)
-    parts = np.resize(improvement.PARTS, 2000)[np.random.default_rng(0).permutation(2000)]
+    parts = np.resize(search.PARTS, 2000)[np.random.default_rng(0).permutation(2000)]
     jo.train(jo.ModelBased(), select_episodes(log, parts != "test"), steps=200, out=copied)
     with pytest.raises(jo.InputError, match="--step 100"):
         jo.predict(jo.restore(copied), NEW)
@@ -231,7 +231,7 @@ def test_a_folder_without_the_fields_of_format_4_predicts_and_is_repeated(folder
     ],
 )
 def test_another_question_for_a_folder_is_refused_before_any_training(change, message, folders, monkeypatch):
-    monkeypatch.setattr(improvement, "train", lambda *_, **__: pytest.fail("It trained."))
+    monkeypatch.setattr(search, "train", lambda *_, **__: pytest.fail("It trained."))
     before = files_in(folders / "better")
     with pytest.raises(jo.InputError, match=message):
         improved(offers(), **{"max_cost": math.inf} | change, out=folders / "better")

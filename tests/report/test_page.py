@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxrl_offline as jo
+from jaxrl_offline.envs.rollouts import Rollout, RolloutTrial
 from jaxrl_offline.report.page.charts import Axis
 from jaxrl_offline.report.page.comparison import comparison_section
-from jaxrl_offline.runs.rollouts import Rollout, RolloutTrial
-from jaxrl_offline.runs.statistics import interquartile_mean
+from jaxrl_offline.runs.ranking import interquartile_mean
 from tests.commands import command
 from tests.logs import TINY, random_log
 

@@ -5,7 +5,7 @@ import yaml
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_from_config
-from jaxrl_offline.runs.config import parse_overrides, read_config, resolve_config
+from jaxrl_offline.trials.config import parse_overrides, read_config, resolve_config
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 D4RL = sorted(CONFIGS[0].with_name("d4rl").iterdir())

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxrl_offline as jo
 from jaxrl_offline.runs import checkpoints
-from jaxrl_offline.runs.sealing import checksum
+from jaxrl_offline.runs.checkpoints import checksum
 from tests.logs import assert_identical, files_in, random_arrays, random_log
 
 STORED = Path(__file__).parents[1] / "stored_runs"

@@ -13,13 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners.delayed import gradient_if
+from jaxrl_offline.learners.td3_bc import gradient_if
 from jaxrl_offline.platforms import FORCING_VARIABLE
-from jaxrl_offline.runs import footprint
-from jaxrl_offline.runs.allocation import allocate
-from jaxrl_offline.runs.placement import Placement
-from jaxrl_offline.runs.stack import Stack
-from jaxrl_offline.runs.sweep import Sweep
+from jaxrl_offline.trials import footprint
+from jaxrl_offline.trials.batch import TrialBatch
+from jaxrl_offline.trials.placement import Placement, allocate
+from jaxrl_offline.trials.sweep import Sweep
 from tests.logs import TINY, assert_close, assert_identical, random_log, symbolic_log
 
 BRIEF = {"steps": 8, "log_every": 4, "progress": False}
@@ -74,16 +73,16 @@ def in_a_new_process(function, **environment):
 
 
 def four_groups_on_eight_devices():
-    advance, all_under_way, used = Stack.advance, threading.Barrier(4, timeout=60), set()
+    advance, all_under_way, used = TrialBatch.advance, threading.Barrier(4, timeout=60), set()
 
     def watched(stack, *arguments):
         all_under_way.wait()  # Breaks unless all four groups are in their chunks at once.
         used.update(stack.devices)
         return advance(stack, *arguments)
 
-    Stack.advance = watched
+    TrialBatch.advance = watched
     run = jo.train(TINY["fqi"], random_log(), seeds=2, sweep={"hidden": [[4], [8], [16], [8, 8]]}, **BRIEF)
-    Stack.advance = advance
+    TrialBatch.advance = advance
     assert used == set(jax.devices()) and len(used) == 8
     for trial in run.trials:
         solo = jo.train(run.learner_of(trial.trial), random_log(), first_seed=trial.seed, **BRIEF)
@@ -98,7 +97,7 @@ def test_four_shapes_with_two_seeds_keep_eight_devices_busy_and_match_their_solo
 
 
 def test_groups_that_share_a_device_take_turns_in_the_callers_precision(monkeypatch):
-    advance, busy, seen = Stack.advance, threading.Lock(), []
+    advance, busy, seen = TrialBatch.advance, threading.Lock(), []
 
     def watched(stack, *arguments):
         assert busy.acquire(blocking=False)
@@ -107,7 +106,7 @@ def test_groups_that_share_a_device_take_turns_in_the_callers_precision(monkeypa
         busy.release()
         return result
 
-    monkeypatch.setattr(Stack, "advance", watched)
+    monkeypatch.setattr(TrialBatch, "advance", watched)
     monkeypatch.setattr(jax, "devices", lambda devices=jax.devices(): devices[:1])  # noqa: B008
     with jax.default_matmul_precision("highest"):
         jo.train(TINY["fqi"], random_log(), sweep={"hidden": [[4], [8]]}, **BRIEF)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.runs.chunk import Progress
+from jaxrl_offline.trials.chunk import TrainState
 from tests.commands import command, json_of
 from tests.logs import assert_close, random_log
 from tests.runs.test_training import Fragile
@@ -51,7 +51,7 @@ def test_the_command_line_reaches_them_and_tensorboard_resumes(tmp_path):
 def test_untrained_or_non_finite_weights_are_never_offered():
     run = train()
     not_kept = jax.tree.map(lambda leaf: leaf * np.float32("nan"), run.progress.state)
-    as_stored_earlier = jo.Run(FRAGILE, run.record, 20, Progress(not_kept, run.progress.failed_at), run.metrics)
+    as_stored_earlier = jo.Run(FRAGILE, run.record, 20, TrainState(not_kept, run.progress.failed_at), run.metrics)
     at_once = jo.Run(FRAGILE, run.record, 20, run.progress, [row for row in run.metrics if row["step"] > 4])
     for each in (as_stored_earlier, at_once):
         with pytest.raises(jo.InputError, match="Choose another trial"):

@@ -113,7 +113,7 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
 
 ON_NFS = """
 import os, sys, time
-from jaxrl_offline.runs import rollouts
+from jaxrl_offline.envs import rollouts
 
 # As on NFS, what this host once failed to find stays missing. So does run.json, at first, as if `ls` had looked.
 stat, missing_until = os.stat, {}
@@ -175,7 +175,7 @@ def test_what_is_wrong_on_one_host_is_refused_on_both(second_also, cause, tmp_pa
 @pytest.mark.slow
 def test_a_rollout_that_fails_on_one_host_stops_both_with_a_checkpoint(tmp_path):
     line = [*train_line(tmp_path, 40), "--env", "CartPole-v1", "--set", "rollout_every=20"]
-    broken = "from jaxrl_offline.runs import rollouts; rollouts._play = lambda *arguments: 1 / 0"
+    broken = "from jaxrl_offline.envs import rollouts; rollouts._play = lambda *arguments: 1 / 0"
     with two_hosts(tmp_path, line, second_first=broken) as hosts:
         assert "failed on host 1: ZeroDivisionError" in hosts[0].communicate(timeout=180)[1]
         assert [host.wait(timeout=60) for host in hosts] == [1, 1]

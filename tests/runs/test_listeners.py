@@ -4,7 +4,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import jaxrl_offline as jo
-from jaxrl_offline.runs import placement
+from jaxrl_offline.trials import placement
 from tests.logs import TINY, random_log
 
 

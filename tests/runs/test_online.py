@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 import tests.runs.probes  # noqa: F401
-from jaxrl_offline.data.growing import COLUMNS, GrowingBuffer
-from jaxrl_offline.runs.chunk import train_chunk
+from jaxrl_offline.data.buffer import COLUMNS, GrowingBuffer
+from jaxrl_offline.trials.chunk import train_chunk
 from tests.commands import command, json_of
 from tests.logs import TINY, assert_identical, assert_same_log, files_in, random_log
 

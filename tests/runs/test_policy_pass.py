@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import jaxrl_offline as jo
 from jaxrl_offline.platforms import FORCING_VARIABLE
-from jaxrl_offline.runs import policy_pass
-from jaxrl_offline.runs.policy_pass import HistoryRow, along_episodes, over_rows
+from jaxrl_offline.trials import policy_pass
+from jaxrl_offline.trials.policy_pass import HistoryRow, along_episodes, over_rows
 from tests.logs import TINY, random_log
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxrl_offline as jo
-from jaxrl_offline.runs.statistics import mean_over_seeds
+from jaxrl_offline.runs.ranking import mean_over_seeds
 
 
 class Alternate(jo.Policy):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.subsets import select_episodes
-from jaxrl_offline.runs import footprint
-from jaxrl_offline.runs.chunk import train_chunk
+from jaxrl_offline.data.buffer import select_episodes
 from jaxrl_offline.runs.ranking import ranking
+from jaxrl_offline.trials import footprint
+from jaxrl_offline.trials.chunk import train_chunk
 from tests.commands import command, json_of
 from tests.corridor import corridor_log
 from tests.logs import TINY, assert_close, random_arrays, random_log

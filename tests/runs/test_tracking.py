@@ -6,9 +6,9 @@ import pytest
 
 import jaxrl_offline as jo
 import tests.runs.probes  # noqa: F401
-from jaxrl_offline.envs.reference_returns import normalized_score
+from jaxrl_offline.envs.rollouts import normalized_score
 from jaxrl_offline.learners.return_range import RewardExtremes
-from jaxrl_offline.runs.divergence import PossibleValues
+from jaxrl_offline.trials.divergence import PossibleValues
 from tests.commands import command, json_of
 from tests.logs import TINY, assert_identical, random_arrays, random_log
 
@@ -88,7 +88,7 @@ def test_normalised_scores_need_the_task_and_its_full_horizon():
 
 
 def test_a_rollout_reports_normalised_scores(monkeypatch):
-    monkeypatch.setattr("jaxrl_offline.envs.reference_returns.RANDOM_AND_EXPERT", {"OneDrip": (-1, 7)})
+    monkeypatch.setattr("jaxrl_offline.envs.rollouts.RANDOM_AND_EXPERT", {"OneDrip": (-1, 7)})
     run = jo.train(TINY["bc"], jo.collect("OneDrip-v0", steps=20), env="OneDrip-v0", steps=1, seeds=2)
     result = jo.rollout(run, horizon=1000, episodes=2)
     assert (result.normalized_score.mean, result.trials[1].normalized_score) == (25, 25)

@@ -10,8 +10,8 @@ import pyarrow.csv
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.sketch import Sketch
-from jaxrl_offline.runs.placement import Placement
+from jaxrl_offline.data.fingerprints import Sketch
+from jaxrl_offline.trials.placement import Placement
 from tests.logs import TINY, assert_identical, files_in, random_log
 
 

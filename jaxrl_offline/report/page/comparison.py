@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+from jaxrl_offline.envs.rollouts import Rollout
 from jaxrl_offline.report.page.charts import Point, intervals
 from jaxrl_offline.report.page.elements import element, notes, table
 from jaxrl_offline.report.tables import setting_text
-from jaxrl_offline.runs.rollouts import Rollout
+from jaxrl_offline.runs.ranking import MIN_BOOTSTRAP_SEEDS, interquartile_mean
 from jaxrl_offline.runs.run import Run
-from jaxrl_offline.runs.statistics import MIN_BOOTSTRAP_SEEDS, interquartile_mean
 
 
 class Task(NamedTuple):

@@ -4,16 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from jaxrl_offline.envs.rollouts import Rollout
 from jaxrl_offline.report.page.charts import COLOURS, Point, curves, legend
 from jaxrl_offline.report.page.elements import element, folded, notes, table
 from jaxrl_offline.report.ranking import ranking_notes, ranking_rows
 from jaxrl_offline.report.tables import seed_mean_line, setting_text
 from jaxrl_offline.runs.metrics import measures_in
-from jaxrl_offline.runs.ranking import Ranking
+from jaxrl_offline.runs.ranking import Ranking, mean_over_seeds
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.rollouts import Rollout
 from jaxrl_offline.runs.run import Run
-from jaxrl_offline.runs.statistics import mean_over_seeds
 from jaxrl_offline.settings import settings_of
 
 MAX_POINTS = 150

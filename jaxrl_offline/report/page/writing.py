@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element, tostring
 
 from pydantic import Field
 
-from jaxrl_offline.data.saving import appearing_whole, output_path
+from jaxrl_offline.data.io.saving import appearing_whole, output_path
+from jaxrl_offline.envs.rollouts import Rollout, rollout
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
 from jaxrl_offline.report.page.comparison import comparison_section
@@ -18,7 +19,6 @@ from jaxrl_offline.report.page.elements import element, notes
 from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section
 from jaxrl_offline.report.page.run_section import config_section, run_section
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.rollouts import Rollout, rollout
 from jaxrl_offline.runs.run import Run, restore
 from jaxrl_offline.settings import validated
 

@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.data.loading import is_table_source
+from jaxrl_offline.data.io.loading import is_table_source
+from jaxrl_offline.data.io.tables.new_rows import NewRows, read_histories
 from jaxrl_offline.data.options import DataOptions
-from jaxrl_offline.data.tables.histories import read_histories
-from jaxrl_offline.data.tables.new_rows import NewRows
 from tests.clinic import clinic_rows, saved, without
 from tests.logs import assert_same_log
 

@@ -1,0 +1,155 @@
+"""`export`: a policy as a file that JAX alone can run, and a description of what it takes and gives."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_offline.causal.policy import BeliefPolicy
+from jaxrl_offline.data.io.saving import appearing_whole, output_path
+from jaxrl_offline.data.naming import action_names, column_names
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import Labels, codes_of
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.draws import GENERATOR, seed_key
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.policies import Policy
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.metrics import strict_json
+from jaxrl_offline.runs.run import Run, one_policy, scaling_of
+from jaxrl_offline.runs.verdicts import RESULTS, deployable_verdict
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+SCHEMA_VERSION = 1
+OTHER_FORMATS = {
+    "ONNX": ".onnx .ort",
+    "PyTorch": ".pt .pt2 .pte .pth .ptl .torchscript",
+    "TensorFlow or Keras": ".h5 .hdf5 .keras .pb .savedmodel .tf .tflite",
+    "Core ML": ".mlmodel .mlpackage",
+    "TensorRT": ".engine .trt",
+    "PMML": ".pmml",
+    "a pickle": ".d3 .joblib .pickle .pkl",
+    "bare weights": ".ckpt .gguf .msgpack .npy .npz .safetensors",
+    "text or a table": ".csv .json .jsonl .parquet .tsv .txt .xml .yaml .yml",
+    "an archive": ".bz2 .gz .tar .xz .zip .zst",
+}
+
+
+def export(
+    subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | None = None, force: bool = False
+) -> dict[str, Any]:
+    """Write the serialised `jax.export` artifact to `out` and its schema to `out` + ".json", and return the schema.
+
+    The schema records any verdict of `improve`. `force` accepts a policy whose verdict is `not_better`.
+    """
+    policy, path = one_policy(subject, trial), output_path(out)
+    schema_path = Path(f"{path}.json")
+    _check_out(path, schema_path)
+    verdict = deployable_verdict(policy, force)
+    if (scaling := scaling_of(policy) or scaling_of(subject)) is None:
+        raise InputError("export needs a trained policy, which knows its columns.")
+
+    function, arguments = (_from_histories if isinstance(policy, BeliefPolicy) else _from_observations)(policy, scaling)
+    exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments.values())
+    schema = {
+        "schema_version": SCHEMA_VERSION,
+        "jax": jax.__version__,
+        "platforms": list(PLATFORMS),
+        "arguments": [{"name": name} | _layout(shape) for name, shape in arguments.items()],
+        "result": _layout(exported.out_avals[0]),
+        "columns": _columns(scaling),
+        "actions": _actions(scaling),
+        "verdict": verdict and verdict.verdict,
+        "verdict_reason": verdict and verdict.reason,
+    }
+    with appearing_whole(path) as artifact, appearing_whole(schema_path) as description:
+        artifact.write_bytes(exported.serialize())
+        description.write_text(strict_json(schema, indent=2) + "\n", encoding="utf-8")
+    return schema
+
+
+def _check_out(path: Path, schema_path: Path) -> None:
+    for kind, endings in OTHER_FORMATS.items():
+        if path.suffix.lower() in endings.split():
+            raise InputError(
+                f"{path}: a name that ends in {path.suffix} stands for {kind}, but export writes only JAX's own "
+                f"format. Pass --out {path.with_suffix('.jax')}, and load it with jax.export.deserialize."
+            )
+    if taken := [each for each in (path, schema_path) if os.path.lexists(each)]:
+        raise InputError(f"{taken[0]} exists already. Choose another --out, or remove it first.")
+    place = Path(os.path.realpath(path))
+    for run in filter(RunFolder.holds_a_run, map(RunFolder, place.parents)):
+        if place.is_relative_to(run.checkpoints.path) or place == (run.path / RESULTS).with_suffix(""):
+            raise InputError(f"{path} would be taken for a part of the run in {run.path}. Choose another --out.")
+
+
+def _from_observations(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:
+    def act(observations: Array, key: Array) -> Array:
+        actions = policy.act(observations, jax.random.wrap_key_data(key, impl=GENERATOR))
+        return _if_any_is_allowed(actions, observations, scaling)
+
+    observations = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {scaling.width}"), jnp.float32)
+    return act, {"observations": observations, "key": jax.ShapeDtypeStruct((2,), jnp.uint32)}
+
+
+def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:
+    """Each observation comes with the action and reward that led to it."""
+
+    def decide(observations: Array, actions: Array, rewards: Array) -> Array:
+        def observe(time: Array, memory: Any) -> Any:
+            return policy.observe(memory, actions[time], rewards[time], observations[time])
+
+        memory = policy.observe_first_reward(policy.start(observations[0]), rewards[0])
+        memory = jax.lax.fori_loop(1, jnp.int32(observations.shape[0]), observe, memory)
+        return _if_any_is_allowed(policy.decide(memory, seed_key(0)), observations[-1], scaling)
+
+    assert isinstance(scaling.action_space, Discrete)
+    steps = jax.export.symbolic_shape("batch, time")
+    return jax.vmap(decide), {
+        "observations": jax.ShapeDtypeStruct((*steps, scaling.width), jnp.float32),
+        "previous_actions": jax.ShapeDtypeStruct(steps, scaling.action_space.labels.dtype),
+        "previous_rewards": jax.ShapeDtypeStruct(steps, jnp.float32),
+    }
+
+
+def _if_any_is_allowed(actions: Array, observations: Array, scaling: Scaling) -> Array:
+    """Compiled code cannot raise an error, as the policy itself would."""
+    allowed = scaling.allowed(observations)
+    return actions if allowed is None else jnp.where(allowed.any(axis=-1), actions, _no_action(scaling))
+
+
+def _no_action(scaling: Scaling) -> int:
+    assert isinstance(scaling.action_space, Discrete)
+    return min(-1, int(np.floor(scaling.action_space.labels.min())) - 1)
+
+
+def _layout(array: Any) -> dict[str, Any]:
+    return {"shape": [size if isinstance(size, int) else str(size) for size in array.shape], "dtype": array.dtype.name}
+
+
+def _coded(labels: Labels) -> list[dict[str, Any]]:
+    return [{"label": label, "code": code} for label, code in zip(labels, codes_of(labels).tolist(), strict=True)]
+
+
+def _columns(scaling: Scaling) -> list[dict[str, Any]]:
+    if scaling.schema is None:
+        return [{"name": name, "kind": "amount"} for name in column_names(scaling)]
+    return [
+        {"name": column.name, "kind": "category", "categories": _coded(column.categories)}
+        if column.categories
+        else {"name": column.name, "kind": "amount"}
+        for column in scaling.schema.observations
+    ] + [{"name": name, "kind": "allowed"} for name in scaling.schema.allowed]
+
+
+def _actions(scaling: Scaling) -> dict[str, Any]:
+    space = scaling.action_space
+    if not isinstance(space, Discrete):
+        return space.describe() | {"names": action_names(scaling)}
+    none_allowed = _no_action(scaling) if scaling.schema and scaling.schema.allowed else None
+    return {"kind": space.kind, "labels": _coded(space.user_labels), "none_allowed": none_allowed}

@@ -1,0 +1,224 @@
+"""`rollout`: what a run's policies earn in a simulator."""
+
+import itertools
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import stdtrit
+
+from jaxrl_offline.draws import seed_key
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import Learner
+from jaxrl_offline.policies import Policy
+from jaxrl_offline.runs.ranking import Ranking, SeedMean, is_sweep, mean_over_seeds, ranking, with_ties
+from jaxrl_offline.runs.record import RunRecord
+from jaxrl_offline.runs.run import Run, Trial, resolve_objective, scaling_of, trials_and_policies
+from jaxrl_offline.settings import Count, Seed, validated
+from jaxrl_offline.trials.chunk import Row
+
+logger = logging.getLogger(__name__)
+
+FIRST_EPISODE = 1_000_000
+"""The default seed of a rollout's first episode. Rollouts during training, which pick checkpoints, start at 0."""
+
+
+@dataclass(frozen=True)
+class RolloutTrial(Trial):
+    mean_return: float | None = None
+    mean_discounted_return: float | None = None
+    discounted_standard_error: float | None = None
+    """Of `mean_discounted_return`, from the spread between episodes."""
+    normalized_score: float | None = None
+    critic_estimate: float | None = None
+    """What the learner's own critic expects `mean_discounted_return` to be."""
+    standard_error: float | None = None
+    """Of `mean_return`."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    env: str
+    episodes: int
+    gamma: float
+    horizon: int
+    trials: list[RolloutTrial]
+    mean_return: SeedMean | None
+    mean_discounted_return: SeedMean | None
+    normalized_score: SeedMean | None
+    """A sweep has a `ranking` in place of these three."""
+    ranking: Ranking | None
+    minimize: bool = False
+    """Whether the policies were trained for the lowest return."""
+
+
+@dataclass(frozen=True)
+class _Episodes:
+    episodes: Count
+    seed: Seed
+
+
+def rollout(
+    subject: Run | Policy,
+    env: str | None = None,
+    *,
+    episodes: int = 20,
+    gamma: float | None = None,
+    horizon: float | None = None,
+    seed: int = FIRST_EPISODE,
+) -> Rollout:
+    """Play every healthy trial on the same episodes, which are reset with `seed`, `seed + 1` and so on.
+
+    A run supplies the defaults: its environment, its discount, and its log's time limit as the horizon. Where the
+    log has no time limit, the horizon is the environment's. A sweep is ranked by undiscounted return, unless `gamma`
+    is given.
+    """
+    from jaxrl_offline.envs.spaces import check_spaces, step_limit
+
+    validated(_Episodes(episodes, seed))
+    trials, policies = trials_and_policies(subject)
+    record = subject.record if isinstance(subject, Run) else None
+    env = env or (record.settings.env if record else None)
+    if env is None:
+        raise InputError("No environment is known for this policy. Name one with --env.")
+    if record:
+        check_spaces(env, record.data.placeholder_buffer().scaling, owner="the run")
+        if record.settings.env not in (None, env):
+            logger.warning("The run was trained for %s, and plays %s.", record.settings.env, env)
+        if record.settings.rollout_every and seed < record.settings.rollout_episodes:
+            logger.warning("Training played these episodes too, so they flatter a checkpoint that was chosen by them.")
+    objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
+    horizon = objective.horizon or step_limit(env)
+
+    def trained(trial: int) -> tuple[Learner, Any] | None:
+        return (subject.learner_of(trial), subject.state(trial)) if isinstance(subject, Run) else None
+
+    results = _play(policies, trained, env, range(seed, seed + episodes), horizon, lambda trial: objective.gamma)
+    rows = [RolloutTrial(**asdict(trial), **results.get(trial.trial, {})) for trial in trials]
+
+    def mean_of(name: str) -> SeedMean | None:
+        mean = mean_over_seeds([getattr(row, name) for row in rows])
+        return None if is_sweep(subject) or mean.mean is None else mean
+
+    return Rollout(
+        env=env,
+        episodes=episodes,
+        gamma=objective.gamma,
+        horizon=horizon,
+        trials=rows,
+        mean_return=mean_of("mean_return"),
+        mean_discounted_return=mean_of("mean_discounted_return"),
+        normalized_score=mean_of("normalized_score"),
+        ranking=_ranking(subject, rows, episodes, discounted=gamma is not None and gamma < 1),
+        minimize=getattr(scaling_of(subject), "minimize", False),
+    )
+
+
+def _ranking(subject: Run | Policy, rows: list[RolloutTrial], episodes: int, discounted: bool) -> Ranking | None:
+    values = [row.mean_discounted_return if discounted else row.mean_return for row in rows]
+    errors = [row.discounted_standard_error if discounted else row.standard_error for row in rows]
+    margins = [error and error * float(stdtrit(episodes - 1, 0.975)) for error in errors]
+    result = ranking(subject, "discounted return" if discounted else "return", values)
+    return result and with_ties(result, margins)
+
+
+def tracked_metrics(record: RunRecord, trained: Mapping[int, tuple[Learner, Any]]) -> dict[int, Row]:
+    """Play a rollout during training, of the trials whose learner and state are given.
+
+    Each trial has its own discount, which is the one that its critic estimates.
+    """
+    from jaxrl_offline.envs.spaces import step_limit
+
+    env, episodes = record.settings.env, range(record.settings.rollout_episodes)
+    assert env
+    horizon = record.data.time_limit or step_limit(env)
+    # One state at a time goes to the device, where only its policy stays: together they may not fit.
+    policies = {trial: learner.policy(jax.device_put(state)) for trial, (learner, state) in trained.items()}
+    results = _play(policies, trained.get, env, episodes, horizon, lambda trial: trained[trial][0].gamma)
+    for result in results.values():
+        result.pop("standard_error", None)
+        result.pop("discounted_standard_error", None)
+    return results
+
+
+def _play(
+    policies: Mapping[int, Policy],
+    learner_and_state: Callable[[int], tuple[Learner, Any] | None],
+    env: str,
+    episodes: range,
+    horizon: int,
+    gamma_of: Callable[[int], float],
+) -> dict[int, dict[str, Any]]:
+    """By trial, those fields of `RolloutTrial` that have a value."""
+    from jaxrl_offline.envs.simulation import MAX_OPEN_ENVS, simulate
+
+    def batch_of(trial: int) -> Any:
+        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(policies[trial])]
+        return jax.tree.structure(policies[trial]), shapes, gamma_of(trial), trial // MAX_OPEN_ENVS
+
+    results = {}
+    for (*_, gamma, _), members in itertools.groupby(policies, batch_of):
+        batch = list(members)
+        played = simulate([policies[trial] for trial in batch], env, episodes, gamma, horizon)
+        for row, trial in enumerate(batch):
+            mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
+            result = results[trial] = {"mean_return": mean_return, "mean_discounted_return": float(discounted.mean())}
+            if len(episodes) > 1:
+                result["standard_error"] = float(played.returns[row].std(ddof=1) / np.sqrt(len(episodes)))
+                result["discounted_standard_error"] = float(discounted.std(ddof=1) / np.sqrt(len(episodes)))
+            if (score := normalized_score(env, horizon, mean_return)) is not None:
+                result["normalized_score"] = score
+            learner, state = learner_and_state(trial) or (None, None)
+            if learner and has_critic(learner) and gamma == learner.gamma:
+                claims = claimed_returns(learner, state, *played.ends_of(row))
+                sign = policies[trial].scaling.reward_sign  # type: ignore[attr-defined]
+                result["critic_estimate"] = sign * float(np.mean(np.asarray(claims, float)))
+    return results
+
+
+def has_critic(learner: Learner) -> bool:
+    return type(learner).critic is not Learner.critic
+
+
+@jax.jit
+def claimed_returns(
+    learner: Learner,
+    state: object,
+    first_observations: Array,
+    first_actions: Array,
+    last_observations: Array,
+    last_discounts: Array,
+) -> Float[Array, " episodes"]:
+    """A critic knows no horizon, so what it expects after a time-out is taken off."""
+    policy = learner.policy(state)
+    scaling = policy.scaling  # type: ignore[attr-defined]
+
+    def value(observations: Array, actions: Array) -> Array:
+        return learner.critic(state, scaling.standardize(observations), scaling.action_space.encode(actions))
+
+    later = value(last_observations, policy.act(last_observations, seed_key(0)))
+    later = jnp.where(last_discounts > 0, last_discounts * later, 0)
+    return (value(first_observations, first_actions) - later) * scaling.reward_unit
+
+
+EPISODE_STEPS = 1000
+RANDOM_AND_EXPERT = {
+    "HalfCheetah": (-280.178953, 12135.0),
+    "Hopper": (-20.272305, 3234.3),
+    "Walker2d": (1.629008, 4592.3),
+}
+
+
+def normalized_score(env_id: str, horizon: int, mean_return: float) -> float | None:
+    """None unless D4RL has reference returns for the task at this horizon."""
+    references = RANDOM_AND_EXPERT.get(re.sub(r"-v\d+$", "", env_id))
+    if references is None or horizon != EPISODE_STEPS:
+        return None
+    random, expert = references
+    return 100 * (mean_return - random) / (expert - random)

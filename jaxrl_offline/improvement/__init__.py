@@ -1,0 +1,1 @@
+"""From a log to a verdict: train candidate policies, choose one, and test it on untouched episodes."""

@@ -1,1 +1,0 @@
-"""Agents that learn in a simulator, and so make the logs that offline learners need."""

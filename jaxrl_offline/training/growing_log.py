@@ -1,0 +1,116 @@
+"""Feed each trial its own log, as that grew: a round of steps, then as many updates."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxrl_offline.data.buffer import COLUMNS, GrowingBuffer, ReplayBuffer
+from jaxrl_offline.data.scaling import MUTING_SPREAD, Scaling
+from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.return_range import RewardExtremes
+from jaxrl_offline.training.experience import Experience
+from jaxrl_offline.training.exploration import Exploration
+from jaxrl_offline.trials.batch import DataSource
+from jaxrl_offline.trials.chunk import TrainState, Trials
+from jaxrl_offline.trials.divergence import PossibleValues
+from jaxrl_offline.trials.placement import Placement
+
+if TYPE_CHECKING:
+    from jaxrl_offline.training.explorers import Explorers
+
+LARGE_FEATURE = 10
+
+
+class GrowingSource(DataSource):
+    """With `explorers`, the trials take the steps themselves. Without, they follow a finished experience."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        experience: Experience,
+        exploration: Exploration,
+        start: int,
+        steps: int,
+        explorers: "Explorers | None" = None,
+    ) -> None:
+        self._learner, self._experience, self._exploration = learner, experience, exploration
+        self._explorers = explorers
+        # Taking trials in turn would copy each one's buffer for every round.
+        self.placement = replace(Placement.for_trials(experience.rows.shape[1]), vectorized=True)
+        self._added = exploration.rows_for(start)
+        self._extremes: list[RewardExtremes | None] = [None] * self.placement.trials
+        self._watched = 0
+        self._scalings = [
+            _provisional_scaling(learner.prepared(experience.log_of(rows)))
+            for rows in experience.rows[: exploration.warmup].T
+        ]
+        self.buffer = self.placement.split(self._first_buffer(exploration.rows_for(max(steps, start))))
+
+    def advance(
+        self, progress: TrainState, trials: Trials, start: int, stop: int, length: int
+    ) -> tuple[TrainState, Metrics]:
+        round_steps, counts, parts = self._exploration.steps_per_round, [], []
+        while start < stop:
+            if start % round_steps == 0:
+                self._add_round(progress)
+            end = min(stop, start - start % round_steps + round_steps)
+            progress, metrics = super().advance(progress, trials, start, end, round_steps)
+            counts.append(end - start)
+            parts.append(jax.device_get(metrics))
+            start = end
+        return progress, jax.tree.map(lambda *values: np.average(values, axis=0, weights=counts), *parts)
+
+    def possible_values(self) -> list[PossibleValues]:
+        values = []
+        for trial, (scaling, known) in enumerate(zip(self._scalings, self._extremes, strict=True)):
+            rows = self._experience.rows[min(self._watched, self._added - 1) : self._added, trial]
+            fresh = RewardExtremes.of_rewards(rows["rewards"] / scaling.reward_unit, rows["terminated"])
+            extremes = self._extremes[trial] = jax.tree.map(np.maximum, known or fresh, fresh)
+            values.append(PossibleValues.of(extremes, float(scaling.reward_unit), self._learner.gamma))
+        self._watched = self._added
+        return values
+
+    def _first_buffer(self, last_row: int) -> GrowingBuffer:
+        capacity, seeds = min(self._exploration.capacity or last_row, last_row), self.placement.trials
+        latest = np.arange(max(0, self._added - capacity), self._added)
+        rows = np.zeros((capacity, seeds), self._experience.rows.dtype)
+        rows[latest % capacity] = self._experience.rows[latest]
+        return GrowingBuffer(
+            **_by_trial(rows),
+            has_target=np.ones((seeds, capacity), bool),
+            episode_bounds=None,
+            scaling=jax.tree.map(lambda *leaves: np.stack(leaves), *self._scalings),
+            added=np.full(seeds, self._added, np.int32),
+        )
+
+    def _add_round(self, progress: TrainState) -> None:
+        first, self._added = self._added, self._added + self._exploration.steps_per_round
+        if self._explorers:
+            policies = jax.device_put(self.placement.gather(self._learner.policy(progress.state)))
+            self._explorers.take_steps(self._exploration.steps_per_round, policies)
+        rows = self.placement.split(_by_trial(self._experience.rows[first : self._added]))
+        self.buffer = _with_rows(self.buffer, rows)
+
+
+def _provisional_scaling(warmup: ReplayBuffer) -> Scaling:
+    """Only large features are standardised. A random policy's spread is narrow, and dividing by it blows values up."""
+    mean, spread = warmup.scaling.observation_mean, warmup.scaling.observation_std
+    spread = np.where(spread < MUTING_SPREAD, np.maximum(spread, 1), 1)  # What was constant may vary later.
+    large = np.hypot(mean, spread) > LARGE_FEATURE
+    # All trials share one compiled step, so none can compress columns of its own.
+    return warmup.scaling.replace(
+        observation_mean=np.where(large, mean, 0), observation_std=np.where(large, spread, 1), outlier_columns=()
+    )
+
+
+def _by_trial(rows: np.ndarray) -> dict[str, Any]:
+    return {name: rows[name].swapaxes(0, 1) for name in COLUMNS}
+
+
+@partial(jax.jit, donate_argnums=0)
+@jax.vmap
+def _with_rows(buffer: GrowingBuffer, rows: dict[str, jax.Array]) -> GrowingBuffer:
+    return buffer.with_rows(rows)

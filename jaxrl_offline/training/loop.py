@@ -1,0 +1,174 @@
+"""The one training loop. Between compiled chunks it logs, rolls out and checkpoints."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.errors import refusing_a_full_memory
+from jaxrl_offline.learners import Learner
+from jaxrl_offline.progress import progress_bar
+from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.signals import deferred_signals
+from jaxrl_offline.training.callbacks import Listener
+from jaxrl_offline.trials.batch import DataSource
+from jaxrl_offline.trials.chunk import Row, TrainState
+from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.divergence import DivergenceWatch
+from jaxrl_offline.trials.footprint import USE_LESS
+from jaxrl_offline.trials.host_trials import HostTrials
+from jaxrl_offline.trials.hosts import from_every_host, is_first_host
+from jaxrl_offline.trials.placement import warn_of_an_idle_gpu
+from jaxrl_offline.trials.sweep import Sweep
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fit:
+    step: int
+    progress: TrainState
+    """On the host."""
+    metrics: list[Row]
+
+
+def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | None) -> RunSettings:
+    earlier = folder.earlier_record() if folder else None
+    kept_so_far = earlier.settings.keep_checkpoints if earlier else None
+    return replace(
+        settings,
+        steps=settings.steps or learner.default_steps(),
+        log_every=settings.log_every or learner.chunk_steps,
+        keep_checkpoints=settings.keep_checkpoints or kept_so_far or 3,
+    )
+
+
+@refusing_a_full_memory(USE_LESS)
+def fit(
+    learner: Learner,
+    data: ReplayBuffer | list[ReplayBuffer] | DataSource,
+    settings: RunSettings,
+    *,
+    inputs: Any = None,
+    folder: RunFolder | None = None,
+    roll_out: Callable[[dict[int, tuple[Learner, Any]]], dict[int, Row]] | None = None,
+    listeners: Sequence[Listener] = (),
+    show_progress: bool = False,
+    finish: bool = True,
+) -> Fit:
+    """Train every trial up to `settings.steps`, from the folder's latest checkpoint if it has one.
+
+    The caller holds the folder. A list of logs has one for each group of the sweep. `inputs` has a leading trial
+    axis. `roll_out` turns the learners and states of this host's healthy trials into extra metrics. Without `finish`,
+    the states are of no use as policies.
+    """
+    settings = with_defaults(settings, learner, folder)
+    assert settings.steps and settings.log_every and settings.keep_checkpoints
+    sweep, keep = Sweep.of(learner, settings), settings.keep_checkpoints
+    trials = HostTrials(sweep, data, inputs, finish=finish and learner.has_finish())
+    step, stored, history = folder.resume(trials.template) if folder else (0, None, [])
+    if stored and step >= settings.steps:
+        logger.info("Already at step %s; nothing to train.", f"{step:,}")
+        return Fit(step, stored, history)
+
+    intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
+    trials.start(stored, length=min(*intervals, settings.steps), at_once=settings.trials_at_once)
+    del stored
+    if finish:
+        _announce(learner, step, trials)
+
+    def save() -> None:
+        if folder:
+            folder.save_checkpoint(step, trials.for_checkpoint(failed_at), keep)
+
+    seeds, watch = [seed for _, seed in sweep.trials], DivergenceWatch(learner.name, trials.possible_values)
+    alone = jax.process_count() == 1  # Other hosts would not join in saving after an error here.
+    title, shown = f"{learner.name} on {trials.describe_devices()}", show_progress and is_first_host()
+    bar = progress_bar(shown, desc=title, initial=step, total=settings.steps, unit="step")
+    with deferred_signals() as stop_signals, bar:
+        try:
+            finished = False
+            while not finished:
+                start, step = step, min(settings.steps, *((step // every + 1) * every for every in intervals))
+                own_failed_at, metrics = trials.advance(start, step)
+                rows = _metric_rows(start, step, seeds, own_failed_at, metrics)
+                watch.mark(rows)
+                error = None
+                if roll_out and settings.rollout_every and step % settings.rollout_every == 0:
+                    try:
+                        extras = roll_out(trials.healthy_states())
+                        rows = [row | extras.get(row["trial"], {}) for row in rows]
+                    except Exception as raised:
+                        error = raised
+                rows, failed_at, stopped = _of_all_hosts(rows, own_failed_at, bool(stop_signals), error)
+                finished = step == settings.steps or stopped or bool(failed_at.all())
+                history += rows
+                bar.update(step - start)
+
+                if folder:
+                    folder.append_metrics(rows)  # First, so that a checkpoint never lacks its rows.
+                if saving := finished or step % settings.checkpoint_every == 0:
+                    save()
+                if error:
+                    raise error
+                try:
+                    for listener in listeners:
+                        listener(rows)
+                except Exception:
+                    if alone and not saving:
+                        save()
+                    raise
+        finally:
+            if folder:
+                folder.checkpoints.finish(keep)
+        if stopped and folder:
+            logger.warning("Stopped with a checkpoint at step %s. Repeat the command to resume.", f"{step:,}")
+        if stopped and not stop_signals:  # Another host got the signal, or its rollout failed.
+            raise KeyboardInterrupt
+    return Fit(step, trials.of_all_hosts(failed_at), history)
+
+
+def _announce(learner: Learner, step: int, trials: HostTrials) -> None:
+    verb = f"Resuming from step {step:,}:" if step else "Fitting"
+    groups, waves = len(trials.allocations), trials.wave_count
+    how = f", in {groups} groups" * (groups > 1) + f", in {waves} waves" * (waves > 1)
+    logger.info("%s %s on %s%s.", verb, learner.name, trials.describe_devices(), how)
+    warn_of_an_idle_gpu()
+
+
+def _metric_rows(
+    start: int, step: int, seeds: list[int], failed_at: dict[int, int], metrics: dict[int, Row]
+) -> list[Row]:
+    """Make a row for each of this host's trials that ran in this chunk. A failed trial's last row says so."""
+    rows = []
+    for trial, failed in failed_at.items():
+        row: Row = {"step": step, "trial": trial, "seed": seeds[trial]}
+        if failed > start:
+            message = "Seed %d (trial %d) turned non-finite by step %s and is stopped."
+            logger.warning(message, seeds[trial], trial, f"{step:,}")
+            row["status"] = "failed"
+        elif failed:
+            continue
+        rows.append(row | metrics[trial])
+    return rows
+
+
+def _of_all_hosts(
+    rows: list[Row], failed_at: dict[int, int], signalled: bool, error: Exception | None
+) -> tuple[list[Row], np.ndarray, bool]:
+    """Return the chunk's rows and every trial's `failed_at`, in the trials' order, and whether any host must stop."""
+    own = (rows, list(failed_at.items()), signalled, error and repr(error))
+    all_rows, failures, signals, errors = zip(*from_every_host(own), strict=True)
+    for host, cause in enumerate(errors):
+        if cause and not error:
+            logger.warning("A rollout failed on host %d: %s", host, cause)
+    return (
+        sorted(chain(*all_rows), key=lambda row: row["trial"]),
+        np.array([failed for _, failed in sorted(chain(*failures))], np.int32),
+        any(signals) or any(errors),
+    )

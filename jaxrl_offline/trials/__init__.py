@@ -1,0 +1,1 @@
+"""The compiled core. It maps a learner over trials, and spreads those over devices and hosts."""

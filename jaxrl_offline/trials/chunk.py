@@ -1,0 +1,125 @@
+"""The compiled core: a chunk of steps, looped, mapped over trials and sharded over devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxrl_offline.data.buffer import GrowingBuffer, ReplayBuffer
+from jaxrl_offline.data.spaces import HostOrDevice
+from jaxrl_offline.draws import seed_key
+from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.pytree import PyTreeNode
+from jaxrl_offline.trials.placement import Placement
+
+
+class Trials(PyTreeNode):
+    """What each trial reads and never changes. Every array has a leading trial axis."""
+
+    learner: Learner
+    seed: Int[Array, " trials"]
+    inputs: Any
+
+
+class TrainState(PyTreeNode):
+    """What training changes and checkpoints hold. Every array has a leading trial axis."""
+
+    state: Any
+    failed_at: HostOrDevice
+    """The step by which the trial had turned non-finite, or 0 while it is healthy. Its state then stays as it was
+    before that chunk."""
+
+
+@partial(jax.jit, static_argnames="placement")
+def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> TrainState:
+    return _over_trials(_init_trial, placement, (trials,), buffer)
+
+
+@partial(jax.jit, static_argnames=("placement", "length"), donate_argnames="progress")
+def train_chunk(
+    progress: TrainState,
+    trials: Trials,
+    buffer: ReplayBuffer,
+    start: Array,
+    stop: Array,
+    *,
+    placement: Placement,
+    length: int,
+) -> tuple[TrainState, Metrics]:
+    """Take steps `start` up to `stop`, at most `length` of them, in every trial."""
+    return _over_trials(
+        partial(_train_trial, length=length, placement=placement), placement, (progress, trials), buffer, start, stop
+    )
+
+
+@partial(jax.jit, static_argnames="placement", donate_argnames="progress")
+def finish_trials(progress: TrainState, trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> TrainState:
+    def finish(progress: TrainState, trial: Trials, buffer: ReplayBuffer) -> TrainState:
+        return progress.replace(state=trial.learner.finish(progress.state, buffer, trial.inputs))
+
+    return _over_trials(finish, placement, (progress, trials), buffer)
+
+
+def _over_trials(
+    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: ReplayBuffer, *shared: Any
+) -> Any:
+    """Call `function(*stacked, buffer, *shared)` for each trial. Trials share a log, unless each grows its own."""
+    if isinstance(buffer, GrowingBuffer):
+        return placement.map_trials(function, (*stacked, buffer), shared)
+    return placement.map_trials(function, stacked, (buffer, *shared))
+
+
+def _init_and_train_keys(seed: Array) -> PRNGKeyArray:
+    return jax.random.split(seed_key(seed))
+
+
+def _init_trial(trial: Trials, buffer: ReplayBuffer) -> TrainState:
+    init_key, _ = _init_and_train_keys(trial.seed)
+    return TrainState(trial.learner.init(init_key, buffer, trial.inputs), failed_at=jnp.int32(0))
+
+
+def _train_trial(
+    progress: TrainState,
+    trial: Trials,
+    buffer: ReplayBuffer,
+    start: Array,
+    stop: Array,
+    length: int,
+    placement: Placement,
+) -> tuple[TrainState, Metrics]:
+    _, train_key = _init_and_train_keys(trial.seed)
+    # A step's key depends on its number alone, never on where chunks begin.
+    steps = start + jnp.arange(length, dtype=jnp.int32)
+    keys = jax.vmap(partial(jax.random.fold_in, train_key))(steps)
+
+    @jax.jit
+    def step(key: PRNGKeyArray, state: Any) -> tuple[Any, Metrics]:
+        return trial.learner.step(key, state, buffer, trial.inputs)
+
+    def take_step(index: Array, carried: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, history = carried
+        new_state, metrics = step(keys[index], state)
+        if placement.accelerator:
+            new_state = optax.tree.where(steps[index] < stop, new_state, state)
+        return new_state, {name: values.at[index].set(metrics[name]) for name, values in history.items()}
+
+    # An accelerator masks the rest of a short chunk, because a varying trip count makes it consult the host.
+    trips = length if placement.accelerator else stop - start
+    healthy = progress.failed_at == 0
+    if not (placement.accelerator or placement.vectorized):  # Under vmap, all trials take the same trips.
+        trips = jnp.where(healthy, trips, 0)
+    blank = {name: jnp.zeros(length) for name in step.eval_shape(keys[0], progress.state)[1]}
+    state, history = jax.lax.fori_loop(0, trips, take_step, (progress.state, blank))
+
+    metrics = {name: values.mean(where=steps < stop) for name, values in history.items()}
+    metrics |= trial.learner.measure(state, buffer, trial.inputs)
+    finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((state, metrics))]).all()
+    state = optax.tree.where(healthy & finite, state, progress.state)
+    return TrainState(state, jnp.where(healthy & ~finite, stop, progress.failed_at)), metrics
+
+
+Row = dict[str, Any]

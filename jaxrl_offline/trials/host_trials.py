@@ -1,0 +1,190 @@
+"""This host's share of a run's trials: a stack for each group that has devices here. With one host, that is all."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.learners import Learner
+from jaxrl_offline.trials import footprint
+from jaxrl_offline.trials.batch import DataSource, FixedSource, TrialBatch
+from jaxrl_offline.trials.chunk import Row, TrainState, Trials
+from jaxrl_offline.trials.divergence import PossibleValues
+from jaxrl_offline.trials.hosts import concatenate_over_hosts
+from jaxrl_offline.trials.placement import Placement, allocate, equal_part
+from jaxrl_offline.trials.sweep import Sweep
+
+Result = TypeVar("Result")
+
+
+class HostTrials:
+    """The trials that this host trains, which it advances a chunk at a time and copies out for checkpoints.
+
+    Trials are named by their number in the whole run. The arguments are those of `fit`.
+    """
+
+    def __init__(
+        self, sweep: Sweep, data: ReplayBuffer | list[ReplayBuffer] | DataSource, inputs: Any, finish: bool
+    ) -> None:
+        self._sweep, self._inputs, self._finish = sweep, inputs, finish
+        self._sources: list[Any] = data if isinstance(data, list) else [data]
+        self._shapes = [
+            footprint.state_shapes(group[0], _one_trials_log(source), jax.tree.map(itemgetter(0), inputs))
+            for group, source in zip(sweep.groups, self._sources, strict=True)
+        ]
+        footprint.check_states_fit_host(self.template)
+        counts = [len(group) * len(sweep.seeds) for group in sweep.groups]
+        # A step reads and writes its whole state, which makes the state's size a fair guide to its cost.
+        self.allocations = allocate(counts, [1 + footprint.size_in_bytes(each) for each in self._shapes], jax.devices())
+        self._numbers = [
+            [first + position for position in allocation.local_trials]
+            for first, allocation in zip(accumulate(counts, initial=0), self.allocations, strict=False)
+        ]
+        self._stacks: dict[int, TrialBatch] = {}
+        self._copied: dict[int, TrainState] | None = None
+
+    @property
+    def template(self) -> TrainState:
+        """The shapes of a checkpoint."""
+        return self._sweep.template(self._shapes)
+
+    @property
+    def wave_count(self) -> int:
+        return max((stack.wave_count for stack in self._stacks.values()), default=1)
+
+    def describe_devices(self) -> str:
+        hosts = jax.process_count()
+        # Waves may use fewer devices than they were given, but only this host's waves are known here.
+        users = self.allocations if hosts > 1 else self._stacks.values()
+        devices = {device for each in users for device in each.devices}
+        return f"{len(devices)} x {devices.pop().device_kind}" + f" of {hosts} hosts" * (hosts > 1)
+
+    def start(self, stored: TrainState | None, length: int, at_once: int | None) -> None:
+        """Put the trials on the devices, new or from a checkpoint of the whole run. A chunk has `length` steps."""
+        self._length, placed = length, dict[Any, Any]()
+        # Read before this run takes any, so that every group plans with the same figures.
+        memory = {device: footprint.device_memory(device) for device in jax.local_devices()}
+        for group, (source, allocation) in enumerate(zip(self._sources, self.allocations, strict=True)):
+            if not (own := allocation.local_trials):
+                continue
+            own_rows = itemgetter(slice(own.start, own.stop))
+            trials = jax.tree.map(own_rows, self._sweep.stacked(group, self._inputs))
+            if not isinstance(source, DataSource):
+                gammas = [learner.gamma for learner in self._sweep.groups[group] for _ in self._sweep.seeds]
+                source = FixedSource(source, self._placement(group, trials, at_once, memory), own_rows(gammas), placed)
+            self._stacks[group] = TrialBatch(trials, source)
+            self._stacks[group].start(stored and jax.tree.map(own_rows, self._sweep.parts(stored)[group]))
+
+    def advance(self, start: int, stop: int) -> tuple[dict[int, int], dict[int, Row]]:
+        """Take steps `start` up to `stop`, and return each trial's `failed_at` and metrics."""
+        self._copied, failures, metrics = None, {}, {}
+        results = _side_by_side(list(self._stacks.values()), lambda stack: stack.advance(start, stop, self._length))
+        for group, (failed_at, by_name) in zip(self._stacks, results, strict=True):
+            for position, trial in enumerate(self._numbers[group]):
+                failures[trial] = int(failed_at[position])
+                metrics[trial] = {name: float(values[position]) for name, values in by_name.items()}
+        return failures, metrics
+
+    def possible_values(self) -> dict[int, PossibleValues]:
+        return {
+            trial: values
+            for group, stack in self._stacks.items()
+            for trial, values in zip(self._numbers[group], stack.feed.possible_values(), strict=True)
+        }
+
+    def healthy_states(self) -> dict[int, tuple[Learner, Any]]:
+        """Return the learner and state of each trial that has not turned non-finite. The states are on the host."""
+        learners = [learner for learner, _ in self._sweep.trials]
+        return {
+            trial: (learners[trial], jax.tree.map(itemgetter(position), progress.state))
+            for group, progress in self._on_host().items()
+            for position, trial in enumerate(self._numbers[group])
+            if not progress.failed_at[position]
+        }
+
+    def for_checkpoint(self, failed_at: np.ndarray) -> TrainState:
+        """Return the whole run's arrays, of which this host holds only its own shards."""
+        return self._joined(failed_at, lambda group, rows: self.allocations[group].as_shards(rows))
+
+    def of_all_hosts(self, failed_at: np.ndarray) -> TrainState:
+        """Return the whole run's arrays, with the other hosts' trials fetched from them."""
+        return self._joined(
+            failed_at,
+            lambda group, rows: concatenate_over_hosts(rows, (self.allocations[group].trials, *rows.shape[1:])),
+        )
+
+    def _placement(self, group: int, trials: Trials, at_once: int | None, memory: dict[Any, int | None]) -> Placement:
+        allocation, count = self.allocations[group], len(trials.seed)
+        devices = allocation.local_devices
+        free = [size for device in devices if (size := memory[device]) is not None]
+        if free and not at_once:
+            groups_on = Counter(device for each in self.allocations for device in each.devices)
+            sharing = max(groups_on[device] for device in devices)
+            return footprint.wave_placement(trials, self._sources[group], devices, self._length, min(free), sharing)
+        most = max(1, at_once * len(devices) // len(allocation.devices)) if at_once else count
+        tiny_steps = footprint.has_tiny_steps(trials.learner, self._shapes[group])
+        placement = Placement.for_trials(equal_part(count, most), devices, tiny_steps)
+        if not placement.accelerator:
+            footprint.check_chunk_fits_host(trials, self._sources[group], placement, self._length)
+        return placement
+
+    def _on_host(self) -> dict[int, TrainState]:
+        """Finish and copy the states, at most once a chunk."""
+        if self._copied is None:
+            for stack in self._stacks.values() if self._finish else ():
+                stack.finish()
+            self._copied = {group: stack.on_host() for group, stack in self._stacks.items()}
+        return self._copied
+
+    def _joined(self, failed_at: np.ndarray, whole: Callable[[int, np.ndarray], Any]) -> TrainState:
+        """Apply `whole` to this host's rows of every array, which are none for a group that trains elsewhere."""
+        own, parts = self._on_host(), []
+        for group, shapes in enumerate(self._shapes):
+            no_rows = jax.tree.map(lambda leaf: np.empty((0, *leaf.shape), leaf.dtype), shapes)
+            state = jax.tree.map(partial(whole, group), own[group].state if group in own else no_rows)
+            parts.append(TrainState(state, failed_at[:0]))
+        return self._sweep.joined(parts).replace(failed_at=failed_at)
+
+
+def _one_trials_log(source: ReplayBuffer | DataSource) -> ReplayBuffer:
+    if isinstance(source, ReplayBuffer):
+        return source
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), source.buffer)
+
+
+def _side_by_side(stacks: list[TrialBatch], work: Callable[[TrialBatch], Result]) -> list[Result]:
+    """Do the work on all stacks at the same time, except that those which share a device take turns.
+
+    Each needs a thread: a GPU's loop is launched step by step from the thread that called it.
+    """
+    if len(stacks) <= 1:
+        return [work(stack) for stack in stacks]
+    precision = jax.config.values["jax_default_matmul_precision"]
+
+    abandoned = threading.Event()
+
+    def in_turn(stack: TrialBatch, earlier: list[Future[Result]]) -> Result:
+        wait(earlier)
+        if abandoned.is_set():
+            raise CancelledError
+        with jax.default_matmul_precision(precision):  # A caller's choice holds only in its own thread.
+            return work(stack)
+
+    latest: dict[jax.Device, Future[Result]] = {}
+    futures = []
+    with ThreadPoolExecutor(len(stacks)) as pool:
+        for stack in stacks:
+            futures.append(pool.submit(in_turn, stack, [latest[each] for each in stack.devices if each in latest]))
+            latest |= dict.fromkeys(stack.devices, futures[-1])
+        try:
+            return [future.result() for future in futures]
+        finally:
+            abandoned.set()  # After an error or a second Ctrl-C, stacks that are still waiting do not start.

@@ -1,0 +1,111 @@
+"""Which trials a run holds: each combination of the swept settings, with each seed."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxrl_offline.errors import InputError, check_known
+from jaxrl_offline.learners import Causal, Learner
+from jaxrl_offline.settings import MAX_TRIALS, parse_settings, settings_of
+from jaxrl_offline.trials.chunk import TrainState, Trials
+from jaxrl_offline.trials.config import RunSettings
+
+MAX_GROUPS = 64
+
+
+def checked_grid(learner: Learner, grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
+    """A sweep in one spelling: names without a prefix and in the learner's order, and values as it holds them."""
+    if isinstance(learner, Causal):
+        raise InputError('"causal" chooses its own size, and cannot be swept. Train one run for each setting.')
+    own = settings_of(learner)
+    given = {f"learner.{key.removeprefix('learner.')}": values for key, values in grid.items()}
+    if len(given) < len(grid):
+        raise InputError("The sweep names one setting twice.")
+    if strays := [
+        key for key in grid if key in (*settings_of(RunSettings()), "learner", "name", "learner.name", "data")
+    ]:
+        raise InputError(f'"{strays[0]}" cannot be swept. Only the settings of one learner can.')
+    check_known(given, [f"learner.{name}" for name in own])
+    for key, values in given.items():
+        if not isinstance(values, list | tuple | np.ndarray) or not len(values):
+            raise InputError(f'The sweep of "{key}" is {values!r}. Give a list of values, such as [0.001,0.003].')
+    if (trials := seeds * math.prod(map(len, given.values()))) > MAX_TRIALS:
+        raise InputError(f"The sweep has {trials:,} trials; the limit is {MAX_TRIALS:,}.")
+
+    checked = {}
+    for name in (name for name in own if f"learner.{name}" in given):
+        values = checked[name] = [settings_of(_varied(learner, {name: v}))[name] for v in given[f"learner.{name}"]]
+        if len(set(map(str, values))) < len(values):
+            raise InputError(f'The sweep of "learner.{name}" holds a value twice.')
+    return checked
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Trials go setting by setting, and seed by seed within each. A plain run is a sweep of one setting."""
+
+    groups: list[list[Learner]]
+    """The settings in one group differ only in numbers, so they share a compilation."""
+    seeds: list[int]
+
+    @classmethod
+    def of(cls, learner: Learner, settings: RunSettings) -> Self:
+        if not settings.sweep:
+            return cls([[learner]], settings.seed_values)
+        groups = defaultdict(list)
+        for values in itertools.product(*settings.sweep.values()):
+            varied = _varied(learner, dict(zip(settings.sweep, values, strict=True)))
+            groups[jax.tree.structure(varied)].append(varied)
+        if len(groups) > MAX_GROUPS:
+            raise InputError(f"The sweep needs {len(groups):,} compilations; the limit is {MAX_GROUPS}.")
+        return cls(list(groups.values()), settings.seed_values)
+
+    @property
+    def trials(self) -> list[tuple[Learner, int]]:
+        """Each one's learner and seed."""
+        return [(learner, seed) for group in self.groups for learner in group for seed in self.seeds]
+
+    def stacked(self, group: int, inputs: Any = None) -> Trials:
+        """Numeric settings become arrays, so their values are not compiled in."""
+        learners = self.groups[group]
+        stacked = jax.tree.map(lambda *values: np.repeat(np.array(values, np.float32), len(self.seeds)), *learners)
+        return Trials(stacked, np.tile(np.array(self.seeds, np.int32), len(learners)), inputs)  # type: ignore[arg-type]
+
+    def joined(self, parts: Sequence[TrainState]) -> TrainState:
+        """Groups have states of different shapes, so with several, `state` is a list of their stacks."""
+        if len(parts) == 1:
+            return parts[0]
+        return TrainState([part.state for part in parts], np.concatenate([part.failed_at for part in parts]))
+
+    def parts(self, progress: TrainState) -> list[TrainState]:
+        if len(self.groups) == 1:
+            return [progress]
+        ends = np.cumsum([len(group) * len(self.seeds) for group in self.groups])
+        return list(map(TrainState, progress.state, np.split(progress.failed_at, ends[:-1])))
+
+    def state_of(self, progress: TrainState, trial: int) -> Any:
+        for part in self.parts(progress):
+            if trial < len(part.failed_at):
+                break
+            trial -= len(part.failed_at)
+        return jax.tree.map(lambda array: jax.numpy.asarray(array[trial]), part.state)
+
+    def template(self, states: Sequence[Any]) -> TrainState:
+        """The shapes of a checkpoint, from those of one trial's state in each group."""
+
+        def stack(group: list[Learner], state: Any) -> TrainState:
+            count = len(group) * len(self.seeds)
+            shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype), state)
+            return TrainState(shapes, np.zeros(count, np.int32))
+
+        return self.joined(list(map(stack, self.groups, states)))
+
+
+def _varied(learner: Learner, changes: Mapping[str, Any]) -> Learner:
+    return parse_settings(type(learner), {**settings_of(learner), **changes}, prefix="learner.")

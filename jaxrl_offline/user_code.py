@@ -1,0 +1,86 @@
+"""Users' own classes and functions, which configs and run folders refer to as `MODULE:NAME`.
+
+A run folder may come from a stranger, and importing a module runs it. So `find` looks only at code that is loaded
+already, and `import_module` is for names that the user typed.
+"""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from jaxrl_offline.errors import InputError, shortened
+
+_MODULE = r"[^\W\d][\w-]*(\.[^\W\d]\w*)*"
+_handed_over: dict[str, Any] = {}
+"""What this process has named, so that `find` also knows what no module holds, such as a class made in a function."""
+
+
+class NotImported(InputError):
+    """A run needs code of the user's that this process has not loaded."""
+
+
+def is_reference(value: object) -> bool:
+    """Return whether a value has the form `MODULE:NAME`."""
+    return isinstance(value, str) and re.fullmatch(rf"{_MODULE}:[\w.<>]+", value) is not None
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a module that the user has named, from the installed packages or else from the current folder."""
+    if not re.fullmatch(_MODULE, name) or name.endswith(".py"):
+        raise InputError(f'"{shortened(name)}" is not the name of a module. For the file awac.py, write awac.')
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # The module is there, and one of its own imports failed.
+            raise
+        raise InputError(
+            f'There is no module "{name}". Run the command in the folder that holds it, or put that on PYTHONPATH.'
+        ) from None
+
+
+def name_of(code: Any) -> str:
+    """Return the `MODULE:NAME` of a class or function. A script goes by the name under which it could be imported."""
+    name = f"{_script_name() if code.__module__ == '__main__' else code.__module__}:{code.__qualname__}"
+    _handed_over[name] = code
+    return name
+
+
+def find(name: str) -> Any:
+    """Return what `MODULE:NAME` stands for, without importing anything.
+
+    The name may come from a stranger's run, so check what kind of thing the result is before you call it.
+    """
+    module_name, _, path = name.partition(":")
+    module = sys.modules.get("__main__" if module_name == _script_name() else module_name)
+    found: Any = module
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # `getattr` on a lazy module would import more.
+    if found is not None:
+        return found
+    if name in _handed_over:
+        return _handed_over[name]
+    if "<" in path or module_name == "__main__":
+        raise NotImported(
+            f'"{shortened(name)}" was defined in a function or a notebook, so it cannot be imported. Define it again, '
+            "and open the run with jo.restore(path, learner=...)."
+        )
+    if module is None:
+        raise NotImported(
+            f'"{shortened(name)}" is code of your own, which a run never imports by itself. If you trust it, pass '
+            f"--import {shortened(module_name)} (in Python, import it first)."
+        )
+    raise NotImported(f'The module "{module_name}" has no "{shortened(path)}".')
+
+
+def _script_name() -> str:
+    main = sys.modules["__main__"]
+    if spec := getattr(main, "__spec__", None):
+        return str(spec.name)
+    stem = Path(getattr(main, "__file__", "")).stem
+    return stem if re.fullmatch(_MODULE, stem) else "__main__"
