@@ -1,15 +1,18 @@
 """Setting types with their ranges, and validation of the dataclasses that declare them."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 from flax import struct
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, validate_call
 
 from jaxrl_offline.errors import InputError, check_known, shortened
 
 T = TypeVar("T")
+P = ParamSpec("P")
 MAX_TRIALS = 4096
 _LARGEST_FLOAT32 = 3.4e38
 
@@ -56,12 +59,7 @@ def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") ->
     try:
         return TypeAdapter(cls).validate_python(dict(values))
     except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        cause = "input should be a list, such as [64,64]" if first["type"] == "tuple_type" else first["msg"]
-        cause = cause.removeprefix("Value error, ")
-        value = shortened(repr(values.get(name)))
-        raise InputError(f'Setting "{prefix}{name}" is {value}: {cause[0].lower()}{cause[1:]}.') from None
+        raise _refusal(error, str(error.errors()[0]["loc"][0]), values, prefix) from None
 
 
 def settings_of(instance: Any) -> dict[str, Any]:
@@ -73,3 +71,40 @@ def settings_of(instance: Any) -> dict[str, Any]:
 def validated(instance: T, prefix: str = "") -> T:
     """Check a dataclass that was built in Python. Its constructor cannot: JAX also calls that with tracers."""
     return parse_settings(type(instance), settings_of(instance), prefix)
+
+
+def validating(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a public function check its arguments against their annotations, and refuse a bad one by name.
+
+    Annotate with `pydantic.SkipValidation` what the function checks itself, such as a log or a policy.
+    """
+    signature = inspect.signature(function)
+
+    # Only the arguments go through pydantic, so that an error from inside the function is never taken for theirs.
+    @functools.wraps(function)
+    def arguments_of(*arguments: Any, **keywords: Any) -> Any:
+        return arguments, keywords
+
+    checked = validate_call(arguments_of, config=ConfigDict(arbitrary_types_allowed=True, defer_build=True))
+
+    @functools.wraps(function)
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
+        check_known(keywords, signature.parameters)
+        given = signature.bind(*arguments, **keywords).arguments
+        try:
+            arguments, keywords = checked(*arguments, **keywords)
+        except ValidationError as error:
+            place = error.errors()[0]["loc"][0]
+            raise _refusal(error, list(given)[place] if isinstance(place, int) else place, given) from None
+        return function(*arguments, **keywords)
+
+    return wrapper
+
+
+def _refusal(error: ValidationError, name: str, values: Mapping[str, Any], prefix: str = "") -> InputError:
+    first = error.errors()[0]
+    cause = "input should be a list, such as [64,64]" if first["type"] == "tuple_type" else first["msg"]
+    cause = cause.removeprefix("Value error, ").removesuffix(".")
+    return InputError(
+        f'Setting "{prefix}{name}" is {shortened(repr(values.get(name)))}: {cause[0].lower()}{cause[1:]}.'
+    )
