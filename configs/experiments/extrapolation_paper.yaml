@@ -1,4 +1,4 @@
-# For scripts/reproduce_extrapolation.py: the sizes of Fujimoto, Meger and Precup (2019). Meant for an accelerator.
+# For scripts/reproductions/extrapolation.py: the sizes of Fujimoto, Meger and Precup (2019). Meant for an accelerator.
 scale: paper's scale
 learners:
   bcq: {hidden: [400, 300], vae_hidden: [750, 750]}

@@ -1,4 +1,4 @@
-# For scripts/reproduce_extrapolation.py: a tenth of the paper's steps or less, and small networks, for a laptop.
+# For scripts/reproductions/extrapolation.py: a tenth of the paper's steps or less, and small networks, for a laptop.
 scale: reduced scale
 learners:
   bcq: {hidden: [64, 64]}

@@ -1,4 +1,4 @@
-# For scripts/reproduce_medium_logs.py: reduced in scale, for a laptop.
+# For scripts/reproductions/medium_logs.py: reduced in scale, for a laptop.
 logged_steps: 100000
 offline: {seeds: 4, rollout_every: 5000, rollout_episodes: 5, checkpoint_every: 25000}
 learners:

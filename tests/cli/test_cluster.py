@@ -14,7 +14,7 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.cli import cluster
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+SCRIPTS = Path(__file__).parents[2] / "scripts" / "launchers"
 ROUTES = "Iface\tDestination\tGateway\nib0\t0000010A\t00000000\neth0\t00000000\t0100000A\n"
 SLURM = {"JOB_ID": 5, "STEP_NODELIST": "node[0-1]", "STEP_NUM_NODES": 2, "NTASKS": 2, "PROCID": 0, "LOCALID": 0}
 
@@ -107,7 +107,7 @@ for _ in $(seq 600); do sleep 0.1; done
 
 def test_at_the_time_limit_the_job_saves_and_only_then_requeues(tmp_path):
     options = stand_ins(tmp_path, srun=SAVES_ON_SIGTERM, scancel='kill -TERM "$(cat pid)"', scontrol="")
-    job = subprocess.Popen(["sh", SCRIPTS / "launch_slurm.sh", "--out", "run"], **options)
+    job = subprocess.Popen(["sh", SCRIPTS / "slurm.sh", "--out", "run"], **options)
     while not (tmp_path / "pid").exists():
         assert job.poll() is None
         time.sleep(0.02)
@@ -121,13 +121,13 @@ def test_at_the_time_limit_the_job_saves_and_only_then_requeues(tmp_path):
 @pytest.mark.parametrize("status", [0, 2])
 def test_a_job_that_ends_or_is_refused_is_not_requeued(status, tmp_path):
     options = stand_ins(tmp_path, srun=f"exit {status}", scontrol="")
-    assert subprocess.run(["sh", SCRIPTS / "launch_slurm.sh"], **options).returncode == status
+    assert subprocess.run(["sh", SCRIPTS / "slurm.sh"], **options).returncode == status
     assert "scontrol" not in (tmp_path / "calls").read_text()
 
 
 def test_the_pod_script_uses_the_workers_own_python_and_keeps_arguments_whole(tmp_path):
     options = stand_ins(tmp_path, gcloud='for last; do :; done; printf %s "$last" > command')
     given = ["--set", "learner.hidden=[64, 64]", "--out", "my run; $HOME"]
-    subprocess.run(["bash", SCRIPTS / "launch_tpu_pod.sh", "pod", "zone", *given], check=True, **options)
+    subprocess.run(["bash", SCRIPTS / "tpu_pod.sh", "pod", "zone", *given], check=True, **options)
     expected = [".venv/bin/python", "-m", "jaxrl_offline", "train", "--distributed", *given]
     assert shlex.split((tmp_path / "command").read_text()) == expected

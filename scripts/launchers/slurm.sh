@@ -1,6 +1,6 @@
 #!/bin/sh
 # Train one run on several Slurm nodes, and requeue the job at each time limit until the run is done.
-#   sbatch scripts/launch_slurm.sh CONFIG --data DATA --out RUN
+#   sbatch scripts/launchers/slurm.sh CONFIG --data DATA --out RUN
 # Start it with jaxrl-offline on the PATH, and with DATA and RUN on a file system that the nodes share. Options before
 # the script's name replace those below. One task on each node uses all of its GPUs, and reads the log only once.
 # It has been tested with stand-ins for Slurm's commands, and not on a cluster.

@@ -31,7 +31,7 @@ class Workers:
 
     def __init__(self, python: Path, processes: int, cores: int, device: str) -> None:
         self._cores, self._device = cores, device
-        line = [python, Path(__file__).with_name("benchmark_d3rlpy_worker.py")]
+        line = [python, Path(__file__).with_name("d3rlpy_worker.py")]
         self._workers = [
             subprocess.Popen(line, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(processes)
         ]

@@ -18,7 +18,7 @@ import jaxrl_offline as jo
 from jaxrl_offline.runs.checkpoints import Checkpoints
 from jaxrl_offline.trials.batch import DataSource
 
-CONFIG = Path(__file__).parents[1] / "configs" / "bcq.yaml"
+CONFIG = Path(__file__).parents[2] / "configs" / "bcq.yaml"
 
 
 def seconds_to_first_update(log: Path, out: Path, cache: Path) -> float:

@@ -1,4 +1,4 @@
-"""The tables of docs/coverage.md, from the CSV that reproduce_coverage.py prints."""
+"""The tables of docs/coverage.md, from the CSV that interval_coverage.py prints."""
 
 import csv
 import sys

@@ -13,7 +13,7 @@ from learning_curves import logged_return, publish
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_from_config
 
-CONFIG = Path(__file__).parents[1] / "configs" / "experiments" / "medium_logs.yaml"
+CONFIG = Path(__file__).parents[2] / "configs" / "experiments" / "medium_logs.yaml"
 LOG_STD_RANGE = (-20, 2)
 
 

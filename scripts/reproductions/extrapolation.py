@@ -13,7 +13,7 @@ from learning_curves import logged_return, publish
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_from_config
 
-CONFIGS = Path(__file__).parents[1] / "configs" / "experiments"
+CONFIGS = Path(__file__).parents[2] / "configs" / "experiments"
 SETTINGS = ("final_buffer", "concurrent", "imitation", "imperfect")
 
 

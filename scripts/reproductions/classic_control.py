@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxrl_offline.report.tables import cell
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = Path(__file__).parents[2] / "configs"
 EXPERIMENTS = {
     "bcq": ("pendulum_v1.1.0.h5", "Pendulum-v1", 4, (0.99, 1)),
     "discrete_bcq": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),

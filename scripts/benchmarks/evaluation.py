@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
-from benchmark_speed import PAPER_BCQ
 from d3rlpy_baseline import Workers, installed_python, torch_device
 from measuring import seconds_and_gigabytes
+from speed import PAPER_BCQ
 from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo

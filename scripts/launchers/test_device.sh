@@ -3,7 +3,7 @@
 # It needs no network, the checkout need not be installed, and it stops after 8 minutes. PYTHON chooses the
 # interpreter, and further arguments go to pytest.
 set -eu
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 python=${PYTHON:-python3}
 
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
