@@ -1,4 +1,4 @@
-"""Everything that runs on a device, compiled by XLA's real H100 compiler. See `scripts/benchmarks/h100.py` for what it needs."""
+"""Everything that runs on a device, compiled by XLA's real H100 compiler, as `scripts/benchmarks/h100.py` sets up."""
 
 import re
 

@@ -173,6 +173,7 @@ class RunRecord:
         agent = {key.removeprefix(AGENTS): value for key, value in online.items() if key.startswith(AGENTS)}
         return (
             {"learner.name": self.learner["name"], "sweep": settings["sweep"]}  # First, as they explain the rest.
+            | {"the order of the sweep": list(settings["sweep"] or ())}
             | {f"learner.{name}": value for name, value in _completed(self.learner).items()}
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space, "minimize": self.data.options.minimize}

@@ -70,7 +70,7 @@ def fit(
     settings = with_defaults(settings, learner, folder)
     assert settings.steps and settings.log_every and settings.keep_checkpoints
     sweep, keep = Sweep.of(learner, settings), settings.keep_checkpoints
-    trials = HostTrials(sweep, data, inputs, finish=finish and learner.has_finish())
+    trials = HostTrials(sweep, data, inputs, finish=finish and learner.defines("finish"))
     step, stored, history = folder.resume(trials.template) if folder else (0, None, [])
     if stored and step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")

@@ -46,8 +46,8 @@ def train(
     `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `sweep`. Without `out`, nothing is saved.
     `callback` is given each new row of metrics.
     """
-    learner, run_settings = _with_checked_sweep(checked_learner(learner), parse_settings(RunSettings, settings))
     folder = RunFolder.for_output(out)
+    learner, run_settings = _with_checked_sweep(checked_learner(learner), parse_settings(RunSettings, settings), folder)
     run_settings, sweep = with_defaults(run_settings, learner, folder), Sweep.of(learner, run_settings)
     listening = Callbacks(callback, tensorboard, profile)
     listening.check(folder, len(sweep.trials))
@@ -113,10 +113,14 @@ def fit_run(
     return run
 
 
-def _with_checked_sweep(learner: Learner, settings: RunSettings) -> tuple[Learner, RunSettings]:
+def _with_checked_sweep(
+    learner: Learner, settings: RunSettings, folder: RunFolder | None
+) -> tuple[Learner, RunSettings]:
     if not settings.sweep:
         return learner, replace(settings, sweep=None)
-    settings = replace(settings, sweep=checked_grid(learner, settings.sweep, settings.seeds))
+    earlier = folder.earlier_record() if folder else None
+    stored_order = list(earlier.settings.sweep or ()) if earlier else []
+    settings = replace(settings, sweep=checked_grid(learner, settings.sweep, settings.seeds, stored_order))
     groups = Sweep.of(learner, settings).groups
     if not settings.steps and len({group[0].default_steps() for group in groups}) > 1:
         raise InputError("The swept settings have different default budgets, but all trials share one. Pass --steps.")

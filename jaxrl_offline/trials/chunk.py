@@ -34,6 +34,19 @@ class TrainState(PyTreeNode):
     before that chunk."""
 
 
+def init_key(seed: int | Array) -> PRNGKeyArray:
+    """Return the key that training gives to `init` for this seed. The seed may be traced."""
+    return jax.random.split(seed_key(seed))[0]
+
+
+def step_key(seed: int | Array, step: int | Array) -> PRNGKeyArray:
+    """Return the key that training gives to `step` for this seed and step, counting from 0. Both may be traced.
+
+    It depends on nothing else, so neither the chunks nor the other trials change a trial's random numbers.
+    """
+    return jax.random.fold_in(jax.random.split(seed_key(seed))[1], step)
+
+
 @partial(jax.jit, static_argnames="placement")
 def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> TrainState:
     return _over_trials(_init_trial, placement, (trials,), buffer)
@@ -73,13 +86,8 @@ def _over_trials(
     return placement.map_trials(function, stacked, (buffer, *shared))
 
 
-def _init_and_train_keys(seed: Array) -> PRNGKeyArray:
-    return jax.random.split(seed_key(seed))
-
-
 def _init_trial(trial: Trials, buffer: ReplayBuffer) -> TrainState:
-    init_key, _ = _init_and_train_keys(trial.seed)
-    return TrainState(trial.learner.init(init_key, buffer, trial.inputs), failed_at=jnp.int32(0))
+    return TrainState(trial.learner.init(init_key(trial.seed), buffer, trial.inputs), failed_at=jnp.int32(0))
 
 
 def _train_trial(
@@ -91,10 +99,8 @@ def _train_trial(
     length: int,
     placement: Placement,
 ) -> tuple[TrainState, Metrics]:
-    _, train_key = _init_and_train_keys(trial.seed)
-    # A step's key depends on its number alone, never on where chunks begin.
     steps = start + jnp.arange(length, dtype=jnp.int32)
-    keys = jax.vmap(partial(jax.random.fold_in, train_key))(steps)
+    keys = jax.vmap(partial(step_key, trial.seed))(steps)
 
     @jax.jit
     def step(key: PRNGKeyArray, state: Any) -> tuple[Any, Metrics]:

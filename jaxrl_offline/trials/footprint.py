@@ -87,7 +87,7 @@ def _lowered_programs(
     yield "init", (init := init_trials.lower(trials, buffer, placement=placement))
     progress, step = placement.split_shapes(init.out_info), np.int32(0)
     yield "chunk", train_chunk.lower(progress, trials, buffer, step, step, placement=placement, length=length)
-    if trials.learner.has_finish():
+    if trials.learner.defines("finish"):
         yield "finish", finish_trials.lower(progress, trials, buffer, placement=placement)
 
 

@@ -12,15 +12,21 @@ import numpy as np
 
 from jaxrl_offline.errors import InputError, check_known
 from jaxrl_offline.learners import Causal, Learner
-from jaxrl_offline.settings import MAX_TRIALS, parse_settings, settings_of
+from jaxrl_offline.settings import MAX_TRIALS, settings_of, validated
 from jaxrl_offline.trials.chunk import TrainState, Trials
 from jaxrl_offline.trials.config import RunSettings
 
 MAX_GROUPS = 64
 
 
-def checked_grid(learner: Learner, grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
-    """A sweep in one spelling: names without a prefix and in the learner's order, and values as it holds them."""
+def checked_grid(
+    learner: Learner, grid: Mapping[str, Any], seeds: int, stored_order: Sequence[str] = ()
+) -> dict[str, list[Any]]:
+    """Check a sweep, and return it with its names unprefixed and its values as a run stores them.
+
+    The order of the names decides how trials are numbered. It is that of the learner's fields, unless the run's folder
+    already holds a `stored_order`.
+    """
     if isinstance(learner, Causal):
         raise InputError('"causal" chooses its own size, and cannot be swept. Train one run for each setting.')
     own = settings_of(learner)
@@ -39,7 +45,7 @@ def checked_grid(learner: Learner, grid: Mapping[str, Any], seeds: int) -> dict[
         raise InputError(f"The sweep has {trials:,} trials; the limit is {MAX_TRIALS:,}.")
 
     checked = {}
-    for name in (name for name in own if f"learner.{name}" in given):
+    for name in (name for name in dict.fromkeys([*stored_order, *own]) if f"learner.{name}" in given):
         values = checked[name] = [settings_of(_varied(learner, {name: v}))[name] for v in given[f"learner.{name}"]]
         if len(set(map(str, values))) < len(values):
             raise InputError(f'The sweep of "learner.{name}" holds a value twice.')
@@ -108,4 +114,4 @@ class Sweep:
 
 
 def _varied(learner: Learner, changes: Mapping[str, Any]) -> Learner:
-    return parse_settings(type(learner), {**settings_of(learner), **changes}, prefix="learner.")
+    return validated(learner.replace(**changes), prefix="learner.")

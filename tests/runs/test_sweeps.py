@@ -50,6 +50,20 @@ def test_shapes_make_groups_which_resume_restore_and_take_waves_alike(tmp_path):
         jo.train(TINY["fqi"], random_log(), seeds=3, sweep=MIXED | {"learning_rate": [0.01]}, out=tmp_path, **BRIEF)
 
 
+def test_a_resumed_sweep_numbers_its_trials_as_its_folder_does(tmp_path, monkeypatch):
+    sweep = {"gamma": [0.5, 0.9], "learning_rate": [0.01, 0.001]}
+    with monkeypatch.context() as reordered:
+        fields = jo.FQI.__dataclass_fields__
+        reordered.setattr(jo.FQI, "__dataclass_fields__", dict(reversed(fields.items())))
+        jo.train(TINY["fqi"], random_log(), sweep=sweep, steps=4, log_every=4, out=tmp_path)
+    resumed = jo.train(TINY["fqi"], random_log(), sweep=sweep, out=tmp_path, **BRIEF)
+    fresh = jo.train(TINY["fqi"], random_log(), sweep=sweep, **BRIEF)
+
+    assert [trial.settings["gamma"] for trial in jo.restore(tmp_path).trials] == [0.5, 0.9, 0.5, 0.9]
+    assert [trial.settings["gamma"] for trial in fresh.trials] == [0.5, 0.5, 0.9, 0.9]
+    assert_close(resumed.state(1), fresh.state(2))
+
+
 def test_a_trials_policy_has_its_own_setting():
     run = jo.train(TINY["discrete_bcq"], random_log(), sweep={"follow_log": [0, 1]}, **BRIEF)
     greedy, cloned = (run.policy(trial).probabilities(random_log().observations) for trial in (0, 1))
