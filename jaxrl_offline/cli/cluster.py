@@ -4,10 +4,13 @@ import ipaddress
 import logging
 import os
 import socket
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-import psutil
+from typer import Option
 
+from jaxrl_offline.cli.options import option_group
 from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -16,6 +19,25 @@ SILENT_HOST_SECONDS = 30
 START_SECONDS = 300
 BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
 ROUTES = Path("/proc/net/route")
+
+
+_option = partial(Option, rich_help_panel="Several hosts")
+
+
+@option_group
+def with_host_options(
+    distributed: Annotated[
+        bool, _option("--distributed", help="Join the other hosts of a Slurm job or TPU pod.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, _option(metavar="HOST:PORT", help="Join hosts without a scheduler, at the first one's address.")
+    ] = None,
+    hosts: Annotated[int | None, _option(help="With --coordinator: how many hosts there are.")] = None,
+    host_index: Annotated[int | None, _option(help="With --coordinator: which host this is, from 0.")] = None,
+) -> None:
+    """Join the other hosts if the user asks to. This must precede anything that could make JAX compute."""
+    if distributed or (coordinator, hosts, host_index) != (None, None, None):
+        join_hosts(coordinator, hosts, host_index)
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host_index: int | None) -> None:
@@ -102,6 +124,8 @@ def _is_loopback_here(host: str) -> bool:
 
 def _network_addresses() -> dict[str, str]:
     """Return this machine's IPv4 addresses on working links, each with its interface."""
+    import psutil
+
     working = {name for name, state in psutil.net_if_stats().items() if state.isup}
     return {
         entry.address: name

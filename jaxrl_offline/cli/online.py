@@ -12,7 +12,11 @@ def online(
     config: Config = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id.")] = None,
     learner: Annotated[
-        str | None, Option(metavar="NAME", help="ddpg or dqn. Default: dqn for discrete actions, or else ddpg.")
+        str | None,
+        Option(
+            metavar="NAME|MODULE:CLASS",
+            help="ddpg, dqn, or your own subclass of either. Default: dqn for discrete actions, or else ddpg.",
+        ),
     ] = None,
     seeds: Seeds = None,
     first_seed: FirstSeed = None,

@@ -1,14 +1,19 @@
 """Options that several commands share, and printing a result."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.user_code import import_module
+
+Command = Callable[..., None]
 
 
 def _parse_step(text: str) -> int | str:
@@ -44,6 +49,50 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting, such as learner.batch_size=64. Repeatable."),
 ]
+
+
+def option_group(handle: Callable[..., Any], result_as: str | None = None) -> Callable[[Command], Command]:
+    """Make a decorator that adds `handle`'s parameters to a command as options, and calls `handle` before the command.
+
+    Args:
+        handle: A function whose parameters are annotated as a command's are.
+        result_as: The command's keyword that takes what `handle` returns, if it has one.
+    """
+    added = {
+        name: parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, parameter in inspect.signature(handle).parameters.items()
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def wrapper(**values: Any) -> None:
+            result = handle(**{name: values.pop(name) for name in added})
+            command(**values, **({result_as: result} if result_as else {}))
+
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != result_as]
+        parameters = [*own, *added.values()]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+@option_group
+def with_import_option(
+    modules: Annotated[
+        list[str] | None,
+        Option(
+            "--import",
+            metavar="MODULE",
+            help="Import a module of your own first, such as the one that defines a run's learner or environment. "
+            "A run never imports code by itself. Repeatable.",
+        ),
+    ] = None,
+) -> None:
+    """Import the modules that the user names, before the command opens a run that needs them."""
+    for module in modules or ():
+        import_module(module)
 
 
 def given(**values: Any) -> dict[str, Any]:

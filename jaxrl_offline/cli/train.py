@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from jaxrl_offline.runs.run import Run
 
 _LEARNERS = (
-    "bcq, discrete_bcq, td3_bc, iql, cql, fqi, causal; the baselines bc, vae_bc, ddpg and dqn; or the tabular "
-    "model_based, bcql, spibb and mbs."
+    "bcq, discrete_bcq, td3_bc, iql, cql, fqi, causal; the baselines bc, vae_bc, ddpg and dqn; the tabular "
+    "model_based, bcql, spibb and mbs; or MODULE:CLASS for a learner of your own."
 )
 
 
@@ -21,7 +21,7 @@ _LEARNERS = (
 def train(
     out: Out,
     config: Config = None,
-    learner: Annotated[str | None, Option(metavar="NAME", help=_LEARNERS)] = None,
+    learner: Annotated[str | None, Option(metavar="NAME|MODULE:CLASS", help=_LEARNERS)] = None,
     data: Annotated[list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")] = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
     seeds: Seeds = None,
@@ -33,24 +33,11 @@ def train(
     ] = None,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also write metrics to RUN/tensorboard.")] = False,
     profile: Annotated[bool, Option("--profile", help="Write a JAX trace of two chunks to RUN/profile.")] = False,
-    distributed: Annotated[
-        bool, Option("--distributed", help="Join the other hosts of a Slurm job or TPU pod.")
-    ] = False,
-    coordinator: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Or join hosts by the first's address.")
-    ] = None,
-    hosts: Annotated[int | None, Option(help="With --coordinator: how many hosts there are.")] = None,
-    host_index: Annotated[int | None, Option(help="With --coordinator: which this is, from 0.")] = None,
     as_json: Json = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Train many seeds at once from a dataset, or resume or extend a run."""
-    if distributed or (coordinator, hosts, host_index) != (None, None, None):
-        from jaxrl_offline.cli.cluster import join_hosts
-
-        join_hosts(coordinator, hosts, host_index)
-
     from jaxrl_offline.data.io.loading import as_buffer
     from jaxrl_offline.training import offline
     from jaxrl_offline.trials.config import overridden, parse_overrides, read_config, resolve_config

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import stdtrit
 
+from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
@@ -79,16 +80,18 @@ def rollout(
     log has no time limit, the horizon is the environment's. A sweep is ranked by undiscounted return, unless `gamma`
     is given.
     """
-    from jaxrl_offline.envs.spaces import check_spaces, step_limit
+    from jaxrl_offline.envs.spaces import check_imports_nothing, check_spaces, step_limit
 
     validated(_Episodes(episodes, seed))
     trials, policies = trials_and_policies(subject)
     record = subject.record if isinstance(subject, Run) else None
-    env = env or (record.settings.env if record else None)
-    if env is None:
+    if not env and record and (env := record.settings.env):
+        check_imports_nothing(env)
+    if not env:
         raise InputError("No environment is known for this policy. Name one with --env.")
-    if record:
-        check_spaces(env, record.data.placeholder_buffer().scaling, owner="the run")
+    scaling = scaling_of(subject)
+    if record and scaling:
+        check_spaces(env, scaling, owner="the run")
         if record.settings.env not in (None, env):
             logger.warning("The run was trained for %s, and plays %s.", record.settings.env, env)
         if record.settings.rollout_every and seed < record.settings.rollout_episodes:
@@ -116,7 +119,7 @@ def rollout(
         mean_discounted_return=mean_of("mean_discounted_return"),
         normalized_score=mean_of("normalized_score"),
         ranking=_ranking(subject, rows, episodes, discounted=gamma is not None and gamma < 1),
-        minimize=getattr(scaling_of(subject), "minimize", False),
+        minimize=bool(scaling and scaling.minimize),
     )
 
 
@@ -175,11 +178,17 @@ def _play(
             if (score := normalized_score(env, horizon, mean_return)) is not None:
                 result["normalized_score"] = score
             learner, state = learner_and_state(trial) or (None, None)
-            if learner and has_critic(learner) and gamma == learner.gamma:
-                claims = claimed_returns(learner, state, *played.ends_of(row))
-                sign = policies[trial].scaling.reward_sign  # type: ignore[attr-defined]
-                result["critic_estimate"] = sign * float(np.mean(np.asarray(claims, float)))
+            # A critic works in the networks' units, so without its scaling there is no estimate in the user's.
+            scaling = _scaling_in((policies[trial], state))
+            if learner and has_critic(learner) and gamma == learner.gamma and scaling:
+                claims = claimed_returns(learner, state, scaling, *played.ends_of(row))
+                result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(claims, float)))
     return results
+
+
+def _scaling_in(tree: Any) -> Scaling | None:
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Scaling))
+    return next((leaf for leaf in leaves if isinstance(leaf, Scaling)), None)
 
 
 def has_critic(learner: Learner) -> bool:
@@ -190,6 +199,7 @@ def has_critic(learner: Learner) -> bool:
 def claimed_returns(
     learner: Learner,
     state: object,
+    scaling: Scaling,
     first_observations: Array,
     first_actions: Array,
     last_observations: Array,
@@ -197,12 +207,12 @@ def claimed_returns(
 ) -> Float[Array, " episodes"]:
     """A critic knows no horizon, so what it expects after a time-out is taken off."""
     policy = learner.policy(state)
-    scaling = policy.scaling  # type: ignore[attr-defined]
 
     def value(observations: Array, actions: Array) -> Array:
         return learner.critic(state, scaling.standardize(observations), scaling.action_space.encode(actions))
 
-    later = value(last_observations, policy.act(last_observations, seed_key(0)))
+    last_actions = jax.vmap(lambda row: policy.decide(policy.start(row), seed_key(0)))(last_observations)
+    later = value(last_observations, last_actions)
     later = jnp.where(last_discounts > 0, last_discounts * later, 0)
     return (value(first_observations, first_actions) - later) * scaling.reward_unit
 

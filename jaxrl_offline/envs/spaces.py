@@ -1,6 +1,7 @@
 """Make a Gymnasium environment, and check that a log or a policy belongs to it."""
 
 import math
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -14,16 +15,27 @@ from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.task_env import ENV_IDS
-from jaxrl_offline.errors import InputError
+from jaxrl_offline.errors import InputError, shortened
+from jaxrl_offline.user_code import NotImported
 
 
 def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
-    if not isinstance(env_id, str):
+    if not isinstance(env_id, str) or env_id.count(":") > 1:
         raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1". Register your own first.')
     try:
         return gym.make(ENV_IDS.get(env_id.lower().replace("_", "-"), env_id), max_episode_steps=max_steps)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f'Environment "{env_id}" cannot be made: {error}') from None
+
+
+def check_imports_nothing(env_id: str) -> None:
+    """Refuse an id from a run's files that would make Gymnasium import a module, as `MODULE:Name-v0` does."""
+    module, colon, _ = env_id.partition(":")
+    if colon and module not in sys.modules:
+        raise NotImported(
+            f'The run\'s environment "{shortened(env_id)}" needs a module that a run never imports by itself. If you '
+            f"trust it, pass --import {shortened(module)} (in Python, import it first)."
+        )
 
 
 def time_limit_of(env_id: str) -> int | None:

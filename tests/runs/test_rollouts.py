@@ -57,3 +57,43 @@ def test_the_mean_over_seeds_has_a_t_interval_and_names_what_it_left_out():
     assert (mean.low, mean.high) == pytest.approx(stats.ttest_1samp([1, 2, 6], 0).confidence_interval(0.95))
     assert (mean.mean, mean.seeds, mean.left_out) == (3, 3, [1])
     assert mean_over_seeds([1.0]).low is None
+
+
+class AlwaysThree(jo.Policy):
+    def act(self, observation, key):
+        return jnp.int32(3)
+
+
+class KnowsDrip(jo.Learner):
+    """Its critic is exact for Drip, which pays 1 for ever. Its policy has no scaling."""
+
+    name = "knows_drip"
+    action_kinds = ("discrete",)
+
+    def init(self, key, buffer, inputs):
+        return {"scaling": buffer.scaling}
+
+    def step(self, key, state, buffer, inputs):
+        return state, {}
+
+    def policy(self, state):
+        return AlwaysThree()
+
+    def critic(self, state, observations, actions):
+        return jnp.ones(len(actions)) / (1 - self.gamma) / state["scaling"].reward_unit
+
+
+class KeepsNoScaling(KnowsDrip):
+    name = "keeps_no_scaling"
+
+    def init(self, key, buffer, inputs):
+        return {"unused": jnp.zeros(())}
+
+
+@pytest.mark.parametrize(("learner", "estimate"), [(KnowsDrip, pytest.approx(1.75)), (KeepsNoScaling, None)])
+def test_a_users_critic_whose_policy_has_no_scaling(learner, estimate, monkeypatch):
+    monkeypatch.setitem(jo.LEARNERS, learner.name, learner)
+    env = "tests.runs.probes:Drip-v0"
+    run = jo.train(learner(gamma=0.5), jo.collect(env, episodes=4), env=env, steps=1)
+    trial = jo.rollout(run, episodes=2).trials[0]
+    assert (trial.mean_discounted_return, trial.critic_estimate) == (1.75, estimate)
