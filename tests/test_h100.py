@@ -53,7 +53,7 @@ def test_every_learner_compiles_to_a_loop_that_stays_on_the_device(case):
     base, settings = VARIANTS.get(case, (case, {}))
     learner, log, inputs = set_up(base, 3)
     if case == "fqe-refits":
-        inputs = inputs.replace(copies=np.ones((3, log.episodes), np.int32))
+        inputs = inputs.replace(bootstrap_counts=np.ones((3, log.episodes), np.int32))
     programs = programs_of(learner.replace(**settings), log, inputs)
 
     assert set(programs) == {"init", "chunk"} | ({"finish"} if base == "causal" else set())

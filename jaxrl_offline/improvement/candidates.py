@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import States, are_countable, are_labels
 from jaxrl_offline.learners import BCQL, FQI, MBS, SPIBB, DiscreteBCQ, Learner, ModelBased
-from jaxrl_offline.ope.fqe_setup import BACKUPS_PER_HORIZON, effective_horizon
+from jaxrl_offline.learners.fqe import BACKUPS_PER_HORIZON
+from jaxrl_offline.learners.return_range import effective_horizon
 from jaxrl_offline.runs.run import Objective
 
 HIDDEN = (64, 64)

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from jaxrl_offline.data.spaces import Box
+from jaxrl_offline.learners.return_range import effective_horizon
 from jaxrl_offline.ope.behaviour import Behaviour
 from jaxrl_offline.ope.counted import CountedModel
 from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.fqe_setup import effective_horizon
 from jaxrl_offline.ope.importance import Linearised, TrajectoryWeights
 from jaxrl_offline.ope.joint_error import joint_error
 from jaxrl_offline.ope.linear import linear_fit

@@ -17,8 +17,7 @@ from jaxrl_offline.ope.assessment import Assessment
 from jaxrl_offline.ope.behaviour import Behaviour
 from jaxrl_offline.ope.estimators import MODEL_FREE
 from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.fqe_estimator import FQEEstimator
-from jaxrl_offline.ope.fqe_setup import check_inputs_fit_memory
+from jaxrl_offline.ope.fqe_estimator import FQEEstimator, check_inputs_fit_memory
 from jaxrl_offline.ope.function_target import function_target
 from jaxrl_offline.ope.judgement import Request, judge
 from jaxrl_offline.ope.policy_calls import program_hash

@@ -9,15 +9,18 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import time_steps
 from jaxrl_offline.data.hashing import hash_arrays
+from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.fqe import FQE, FQEInputs
+from jaxrl_offline.learners.return_range import discounted_steps, effective_horizon
 from jaxrl_offline.ope import fqe_refusals, rules
 from jaxrl_offline.ope.assessment import Assessment
-from jaxrl_offline.ope.fqe_setup import default_budget, effective_horizon, error_repeats, fqe_inputs, with_clock
 from jaxrl_offline.ope.intervals import TAIL, resampled_counts
 from jaxrl_offline.ope.results import RESULTS, Estimate
 from jaxrl_offline.ope.stored import stored_evaluation
+from jaxrl_offline.ope.walks import Walks
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord, policy_fingerprint
 from jaxrl_offline.settings import parse_settings, validated
@@ -62,7 +65,7 @@ class FQEEstimator:
         fqe = parse_settings(FQE, {**overrides, **named}, prefix="learner.")
         refused = rules.history_refusal(first) or evidence.bellman_refusal if wanted else None
         try:
-            fqe = with_clock(fqe, buffer)
+            fqe = fqe.with_clock_of(buffer)
         except InputError as reason:
             if strict and wanted:
                 raise
@@ -75,15 +78,15 @@ class FQEEstimator:
             has_target[buffer.last_rows] = buffer.terminated[buffer.last_rows]
             buffer = buffer.replace(has_target=has_target)
         fqe.check(buffer)
-        steps = settings.steps or fqe.decay_steps or default_budget(fqe, buffer)
+        steps = settings.steps or fqe.decay_steps or fqe.steps_needed(buffer)
         fqe = fqe.replace(decay_steps=fqe.decay_steps or steps)
         log_every = min(fqe.chunk_steps, -(-steps // MIN_READINGS))
         settings = validated(replace(settings, seeds=len(assessments) * (1 + refits), steps=steps, log_every=log_every))
-        inputs = [fqe_inputs(fqe, buffer, assessment.target.choices) for assessment in assessments.values()]
+        inputs = [fqe.inputs(buffer, *assessment.target.choices) for assessment in assessments.values()]
         if refits:
             counts = resampled_counts(evidence.units.max() + 1, refits, np.random.default_rng(evidence.seed))
             copies = np.vstack([np.ones_like(counts[:1]), counts])[:, evidence.units].astype(np.int32)
-            inputs = [each.replace(copies=resample) for resample in copies for each in inputs]
+            inputs = [each.replace(bootstrap_counts=resample) for resample in copies for each in inputs]
         return cls(fqe, buffer, settings, assessments, inputs)
 
     def record(self, signal: str, program: str | None, folder: RunFolder) -> RunRecord:
@@ -93,7 +96,7 @@ class FQEEstimator:
         if self.inputs or not outputs:
             outputs = [array for target in targets for array in target.choices]
         target = {"signal": signal, "trials": list(self.assessments)} | policy_fingerprint(outputs, program)
-        if self.inputs and self.inputs[0].copies is not None:
+        if self.inputs and self.inputs[0].bootstrap_counts is not None:
             target["resampled"] = self._checked_units(folder)
         return RunRecord.of(self.fqe, self.buffer, with_defaults(self.settings, self.fqe, folder), target)
 
@@ -167,6 +170,27 @@ class FQEEstimator:
         """A fit's last state, and its estimates by step."""
         state = jax.tree.map(lambda array: array[index], result.progress.state)
         return state, {row["step"]: row["estimate"] for row in result.metrics if row["trial"] == index}
+
+
+def error_repeats(fqe: FQE, buffer: ReplayBuffer, walks: Walks) -> float:
+    """Return how many times a Bellman error that is the same everywhere enters the value.
+
+    That is the policy's discounted number of steps. But the error is measured on the log, where one made only at the
+    end of each episode looks the same, so the count is no more than the log's.
+    """
+    ends_early = buffer.terminated & (time_steps(buffer) + 1 < fqe.full_horizon)
+    logged = float(discounted_steps(fqe.gamma * (1 - ends_early.mean()), fqe.full_horizon))
+    return min(logged, walks.discounted_length(fqe.gamma))
+
+
+def check_inputs_fit_memory(buffer: ReplayBuffer, trials: int) -> None:
+    size, limit = 4 * trials * buffer.steps * buffer.action_space.size, usable_memory() // 8
+    if size > limit:
+        raise InputError(
+            f"The actions of {trials} policies and refits over {buffer.steps:,} rows take {size_text(size)}; the "
+            f"limit is an eighth of this machine's memory, or of its job's or container's: {size_text(limit)}. "
+            "Evaluate fewer of them at a time."
+        )
 
 
 def _resampled_in_result(folder: RunFolder) -> str:

@@ -182,6 +182,8 @@ def _probe(
 ) -> tuple[Array, Array, tuple[Array, Array], Array]:
     """Values, the Bellman targets of the rows that stand in for them, the range's ends, and a finite width for it."""
     ends = inputs.extremes.return_range(fqe.gamma, steps_left)
-    values = fqe.q_values(state.target_q, buffer, inputs, buffer.scaling.standardize(observations), choices, steps_left)
+    values = fqe.q_values(
+        state.target_q, buffer.scaling, inputs, buffer.scaling.standardize(observations), choices, steps_left
+    )
     low, high = inputs.extremes.return_range(fqe.gamma, jnp.minimum(fqe.full_horizon, 3 * horizon))
     return jnp.clip(values, *ends), fqe.targets(state, buffer, inputs, rows, steps_left), ends, high - low

@@ -10,8 +10,6 @@ from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners.tabular import TabularLearner
-from jaxrl_offline.ope.fqe_setup import fqe_inputs
-from jaxrl_offline.ope.target import Choices
 from jaxrl_offline.training.causal_setup import CausalSetup
 from jaxrl_offline.trials.footprint import operations, state_shapes
 
@@ -35,7 +33,7 @@ def workload(name: str, kind: str = "continuous") -> Workload:
     if name == "fqe":
         fqe, log = jo.FQE(decay_steps=31_000), jo.load_dataset(hopper_sized_arrays(ROWS, kind))
         actions = np.asarray(log.action_space.encode(log.actions))
-        return Workload(fqe, log, fqe_inputs(fqe, log, Choices(actions, actions[log.first_rows, None])))
+        return Workload(fqe, log, fqe.inputs(log, actions, actions[log.first_rows, None]))
     if name == "causal":
         setup = CausalSetup.of(jo.Causal(latent_states=8), _symbolic_log(symbols=2, episodes=1550, online=50))
         return Workload(*setup.prepared(1, None, progress=False))

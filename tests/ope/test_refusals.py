@@ -7,7 +7,6 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.ope import fqe_refusals
-from jaxrl_offline.ope.fqe_setup import default_budget, fqe_inputs
 from tests.corridor import STATES, TablePolicy, corridor_log
 from tests.logs import one_step_log
 from tests.ope.judging import assessed
@@ -124,7 +123,7 @@ def test_values_at_an_end_of_the_range_need_rewards_to_match(action, value, reas
     )
     fqe = jo.FQE(gamma=0.9, hidden=())
     assessment = assessed(TablePolicy(np.eye(2)[[action]]), log, 0.9)
-    inputs = fqe_inputs(fqe, log, assessment.target.choices)
+    inputs = fqe.inputs(log, *assessment.target.choices)
     inputs = inputs.replace(value_offset=value / log.scaling.reward_unit)
     state = jax.tree.map(jnp.zeros_like, fqe.init(jax.random.key(0), log, inputs))
     found = fqe_refusals.pinned(fqe, state, log, inputs, assessment.walks, 10)
@@ -157,8 +156,8 @@ def test_errors_that_cancel_over_the_log_but_not_where_the_policy_goes():
 
 def test_the_budget_follows_the_effective_horizon():
     log = corridor_log(exits=False, limit=8, episodes=5)
-    slow = default_budget(jo.FQE(gamma=0.999), log)
-    assert slow == pytest.approx(10 * default_budget(jo.FQE(gamma=0.99), log), rel=0.05)
-    assert default_budget(jo.FQE(gamma=1, horizon=1000), log) == pytest.approx(slow, rel=0.01)
+    slow = jo.FQE(gamma=0.999).steps_needed(log)
+    assert slow == pytest.approx(10 * jo.FQE(gamma=0.99).steps_needed(log), rel=0.05)
+    assert jo.FQE(gamma=1, horizon=1000).steps_needed(log) == pytest.approx(slow, rel=0.01)
     with pytest.raises(jo.InputError, match="Lower --gamma"):
-        default_budget(jo.FQE(gamma=0.999999), log)
+        jo.FQE(gamma=0.999999).steps_needed(log)
