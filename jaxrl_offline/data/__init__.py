@@ -1,1 +1,4 @@
-"""The replay buffer, its spaces and scaling, and the readers that fill it."""
+"""A log as arrays: the replay buffer, its spaces and scaling, and what can be said of its episodes.
+
+`io` holds the readers and writers.
+"""

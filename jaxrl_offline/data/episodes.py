@@ -1,4 +1,4 @@
-"""Facts about a log's episodes: returns, the time limit, and whether Bellman methods can use them."""
+"""What a log's episodes show: their returns and time limit, whether Bellman methods can use them, and their states."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,32 +9,82 @@ import numpy as np
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.hashing import row_hashes
 from jaxrl_offline.data.outcomes import chance_of_repeats, repeats_text
-from jaxrl_offline.data.stray_rows import rows_follow
 from jaxrl_offline.errors import InputError
 
 PLURALS = {"propensity": "propensities", "regime": "regimes", "first_reward": "first_rewards"}
-"""What arrays call the optional columns."""
+"""Files of arrays use these names for the optional columns."""
+
+
+MIN_VISITS_NUMERIC = 20
+"""With this many visits to the average state, counting beats fitting a function of numeric features."""
+MIN_VISITS_CATEGORICAL = 3
+"""Categorical states need fewer visits, because they have no order along which a function could generalise."""
+
+
+def time_steps(buffer: ReplayBuffer) -> np.ndarray:
+    """Return each row's position in its episode, from 0."""
+    return np.arange(buffer.steps) - np.repeat(buffer.first_rows, buffer.episode_lengths)
+
+
+def episode_returns(buffer: ReplayBuffer, gamma: float = 1.0, horizon: int | None = None) -> np.ndarray:
+    """Return each episode's discounted return over its first `horizon` steps."""
+    steps = time_steps(buffer)
+    discounts = np.where(steps < (horizon or np.inf), float(gamma) ** steps, 0)
+    return np.add.reduceat(discounts * buffer.rewards, buffer.first_rows)
+
+
+def logged_value(buffer: ReplayBuffer, gamma: float, horizon: int | None) -> float | None:
+    """Return the behaviour policy's mean return, or None if time-outs cut off over 1% of the discounted horizon."""
+    lengths = buffer.episode_lengths
+    tail_matters = gamma ** lengths.astype(float) > 0.01
+    complete = buffer.terminated[buffer.last_rows] | (lengths >= (horizon or np.inf)) | ~tail_matters
+    if not complete[:-1].all() or not complete.any():
+        return None
+    return float(episode_returns(buffer, gamma, horizon)[complete].mean())
+
+
+def time_limit(buffer: ReplayBuffer) -> int | None:
+    """Return the one episode length at which the log's time-outs fall, or None if there is none."""
+    lengths = buffer.episode_lengths
+    timed_out = ~buffer.terminated[buffer.last_rows]
+    timed_out[-1] = False  # The last episode may have been cut by the end of logging.
+    limit = int(lengths.max())
+    return limit if timed_out.any() and (lengths[timed_out] == limit).all() else None
+
+
+def deadline(buffer: ReplayBuffer) -> int | None:
+    """Return the episode length at which the clock itself ends every episode or pays an outcome, or None."""
+    lengths, terminated = buffer.episode_lengths, buffer.terminated[buffer.last_rows]
+    longest = int(lengths.max())
+    full = lengths == longest
+    if longest == 1 or full.sum() < 2:
+        return None
+    # Lengths left to chance seldom tie at their maximum, let alone outnumber the length just below.
+    if terminated[full].all() and (full[:-1].all() or full.sum() >= 5 + 3 * (lengths == longest - 1).sum()):
+        return longest
+    if time_limit(buffer) and _rewards_stand_out(buffer, (time_steps(buffer) == longest - 1) & ~buffer.terminated):
+        return longest
+    return None
+
+
+def rows_follow(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
+    """Return, for each row but the last, whether its next observation is the following row's."""
+    follow = (next_observations[:-1] == observations[1:]).all(axis=1)
+    rows = np.flatnonzero(~follow)  # Usually few, and the tolerant comparison is slow.
+    with np.errstate(over="ignore"):  # A difference beyond float32 is rightly not close.
+        close = np.isclose(next_observations[rows], observations[rows + 1], 1e-4, 1e-6, equal_nan=True)
+    follow[rows] = close.all(axis=1)
+    return follow
 
 
 def optional_columns(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
-    """Those that the log has, by role, with a value for each row."""
+    """Return the propensities, regimes and first rewards that the log has, by role, with a value for each row."""
     columns = {} if buffer.propensities is None else {"propensity": buffer.propensities}
     if buffer.offline is not None:
         columns["regime"] = np.repeat(np.where(buffer.offline, "offline", "online"), buffer.episode_lengths)
     if buffer.first_rewards is not None:
         columns["first_reward"] = np.repeat(buffer.first_rewards, buffer.episode_lengths)
     return columns
-
-
-def time_steps(buffer: ReplayBuffer) -> np.ndarray:
-    """Each row's position in its episode, from 0."""
-    return np.arange(buffer.steps) - np.repeat(buffer.first_rows, buffer.episode_lengths)
-
-
-def episode_returns(buffer: ReplayBuffer, gamma: float = 1.0, horizon: int | None = None) -> np.ndarray:
-    steps = time_steps(buffer)
-    discounts = np.where(steps < (horizon or np.inf), float(gamma) ** steps, 0)
-    return np.add.reduceat(discounts * buffer.rewards, buffer.first_rows)
 
 
 def unexplained_repeats(buffer: ReplayBuffer) -> Iterator[tuple[float, str]]:
@@ -45,32 +95,6 @@ def unexplained_repeats(buffer: ReplayBuffer) -> Iterator[tuple[float, str]]:
         values, stated = getattr(buffer, option), getattr(buffer.options, option)
         if values is not None and not stated and (chance := chance_of_repeats(values, ends)) is not None:
             yield chance, repeats_text(values, ends, option)
-
-
-def time_limit(buffer: ReplayBuffer) -> int | None:
-    """The one length at which the log's time-outs fall, if there is one."""
-    lengths = buffer.episode_lengths
-    timed_out = ~buffer.terminated[buffer.last_rows]
-    timed_out[-1] = False  # The last episode may have been cut by the end of logging.
-    limit = int(lengths.max())
-    return limit if timed_out.any() and (lengths[timed_out] == limit).all() else None
-
-
-def logged_value(buffer: ReplayBuffer, gamma: float, horizon: int | None) -> float | None:
-    """The logging policy's mean return, or None if time-outs hide more than 1% of the discounted horizon."""
-    lengths = buffer.episode_lengths
-    hidden = gamma ** lengths.astype(float) > 0.01
-    complete = buffer.terminated[buffer.last_rows] | (lengths >= (horizon or np.inf)) | ~hidden
-    if not complete[:-1].all() or not complete.any():
-        return None
-    return float(episode_returns(buffer, gamma, horizon)[complete].mean())
-
-
-def bellman_weights(buffer: ReplayBuffer) -> np.ndarray:
-    """How much each row counts in a model. Those without a target all went on, so endings are thinned to match."""
-    times, ongoing = time_steps(buffer), ~buffer.terminated
-    lost = np.bincount(times, ~buffer.has_target) / np.maximum(np.bincount(times, ongoing), 1)
-    return np.where(ongoing, buffer.has_target, 1 - lost[times])
 
 
 def check_first_states(buffer: ReplayBuffer) -> None:
@@ -100,23 +124,59 @@ def check_bellman_targets(buffer: ReplayBuffer, gamma: float, horizon: int | Non
         )
 
 
-def deadline(buffer: ReplayBuffer) -> int | None:
-    """The episode length at which the clock itself acts, by ending every episode or by paying an outcome."""
-    lengths, terminated = buffer.episode_lengths, buffer.terminated[buffer.last_rows]
-    longest = int(lengths.max())
-    full = lengths == longest
-    if longest == 1 or full.sum() < 2:
-        return None
-    # Lengths left to chance seldom tie at their maximum, let alone outnumber the length just below.
-    if terminated[full].all() and (full[:-1].all() or full.sum() >= 5 + 3 * (lengths == longest - 1).sum()):
-        return longest
-    if time_limit(buffer) and _rewards_stand_out(buffer, (time_steps(buffer) == longest - 1) & ~buffer.terminated):
-        return longest
-    return None
+def bellman_weights(buffer: ReplayBuffer) -> np.ndarray:
+    """Return each row's weight in a model of the transitions.
+
+    A time-out with no next observation has no Bellman target. Dropping such rows would make termination look too
+    likely, since none of them terminated, so the terminations at the same time step are weighted down to match.
+    """
+    times, ongoing = time_steps(buffer), ~buffer.terminated
+    lost = np.bincount(times, ~buffer.has_target) / np.maximum(np.bincount(times, ongoing), 1)
+    return np.where(ongoing, buffer.has_target, 1 - lost[times])
+
+
+@dataclass(frozen=True)
+class States:
+    """The states of a log are its distinct observations, numbered from 0."""
+
+    observations: np.ndarray
+    """This holds the observation of each state."""
+    current: np.ndarray
+    """This holds each row's state."""
+    following: np.ndarray
+    """This holds each row's next state. A terminated row repeats its own."""
+
+    @classmethod
+    def of(cls, buffer: ReplayBuffer) -> Self:
+        """Number the distinct observations and next observations of a log."""
+        # Adding 0 turns -0.0 into 0.0, so that equal observations have equal bits.
+        now, then = (row_hashes([rows + np.float32(0)]) for rows in (buffer.observations, buffer.next_observations))
+        hashes = np.concatenate([now, np.where(buffer.terminated, now, then)])
+        _, examples, positions = np.unique(hashes, return_index=True, return_inverse=True)
+        rows, is_next = examples % buffer.steps, examples >= buffer.steps
+        observations = np.where(is_next[:, None], buffer.next_observations[rows], buffer.observations[rows])
+        return cls(observations, positions[: buffer.steps], positions[buffer.steps :])
+
+    @property
+    def count(self) -> int:
+        """Return the number of states."""
+        return len(self.observations)
+
+
+def are_labels(buffer: ReplayBuffer) -> bool:
+    """Return whether every column is categorical, or the observation is one whole number, such as a state's id."""
+    if buffer.schema and all(column.categories for column in buffer.schema.observations):
+        return True
+    return buffer.scaling.width == 1 and not (buffer.observations % 1).any()
+
+
+def are_countable(buffer: ReplayBuffer, states: float) -> bool:
+    """Return whether a log with this many states visits them often enough for a tabular model."""
+    return buffer.steps >= states * (MIN_VISITS_CATEGORICAL if are_labels(buffer) else MIN_VISITS_NUMERIC)
 
 
 def _rewards_stand_out(buffer: ReplayBuffer, marked: np.ndarray) -> bool:
-    """Whether the rewards on the `marked` rows, which end episodes, differ systematically from the rest."""
+    """Return whether the rewards on the `marked` rows, which end episodes, differ systematically from the rest."""
     rows = np.flatnonzero(marked)
     if rows.size in (0, buffer.steps):
         return bool(rows.size)
@@ -138,42 +198,3 @@ def _rewards_stand_out(buffer: ReplayBuffer, marked: np.ndarray) -> bool:
         if gap > 5 * error and gap > 0.5 * rest.std():
             return True
     return False
-
-
-# Visits to the average state, from which counting beats fitting a function. Labels have no order to fit along.
-MIN_VISITS_OF_AMOUNTS = 20
-MIN_VISITS_OF_LABELS = 3
-
-
-@dataclass(frozen=True)
-class States:
-    observations: np.ndarray
-    """By state."""
-    current: np.ndarray
-    following: np.ndarray
-    """By row. A terminated row repeats its own state."""
-
-    @classmethod
-    def of(cls, buffer: ReplayBuffer) -> Self:
-        # Adding 0 turns -0.0 into 0.0, so that equal observations have equal bits.
-        now, then = (row_hashes([rows + np.float32(0)]) for rows in (buffer.observations, buffer.next_observations))
-        hashes = np.concatenate([now, np.where(buffer.terminated, now, then)])
-        _, examples, positions = np.unique(hashes, return_index=True, return_inverse=True)
-        rows, is_next = examples % buffer.steps, examples >= buffer.steps
-        observations = np.where(is_next[:, None], buffer.next_observations[rows], buffer.observations[rows])
-        return cls(observations, positions[: buffer.steps], positions[buffer.steps :])
-
-    @property
-    def count(self) -> int:
-        return len(self.observations)
-
-
-def are_labels(buffer: ReplayBuffer) -> bool:
-    """Whether every column is categorical, or the observation is one whole number, such as a state's id."""
-    if buffer.schema and all(column.categories for column in buffer.schema.observations):
-        return True
-    return buffer.scaling.width == 1 and not (buffer.observations % 1).any()
-
-
-def are_countable(buffer: ReplayBuffer, states: float) -> bool:
-    return buffer.steps >= states * (MIN_VISITS_OF_LABELS if are_labels(buffer) else MIN_VISITS_OF_AMOUNTS)

@@ -1,4 +1,4 @@
-"""64-bit hashes of rows, to sort and group them in linear memory."""
+"""Hashes of rows, by which to sort and group them in linear memory, and of whole arrays."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """One hash for each row of arrays that lie side by side. Stored runs depend on the exact values."""
+    """Return a 64-bit hash of each row of arrays that lie side by side. Stored runs depend on the exact values."""
     digest = np.zeros(len(columns[0]), np.uint64)
     for values in columns:
         for cells in values.reshape(len(values), -1).T:
@@ -19,6 +19,7 @@ def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def hash_arrays(arrays: Iterable[Any]) -> str:
+    """Return the SHA-256 digest of the arrays' types, shapes and contents, in hexadecimal."""
     digest = hashlib.sha256()
     for array in map(np.ascontiguousarray, arrays):
         digest.update(f"{array.dtype.str}{array.shape}".encode())

@@ -1,4 +1,4 @@
-"""What was understood of a log, and a fingerprint that tells it from any other."""
+"""Summarise a log, and point out what in it looks like a mistake."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ from jaxrl_offline.data.fingerprints import fingerprint
 from jaxrl_offline.data.io.loading import Data, as_buffer
 from jaxrl_offline.data.names import listed, numbered, plain_number, quoted
 from jaxrl_offline.data.naming import column_names
-from jaxrl_offline.data.scaling import PLACEHOLDERS, outliers_by_column
+from jaxrl_offline.data.outliers import PLACEHOLDERS, outliers_by_column
 from jaxrl_offline.data.schema import Column
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
@@ -32,8 +32,58 @@ PLACEHOLDER_SPREADS = 3
 TINY_PROPENSITY = 1e-3
 
 
+def inspect(data: ReplayBuffer | Data) -> dict[str, Any]:
+    """Summarise a log, so that you can check that it was understood before you train on it.
+
+    Args:
+        data: A log, or any source that `load_dataset` reads without options.
+
+    Returns:
+        Plain values, the same as `jaxrl-offline inspect --json` prints.
+
+            - Size: `episodes`, `terminated`, `timed_out`, `steps`, `min_length`, `max_length`, `time_limit`, `groups`,
+              `offline_episodes`, and `rows_without_target`, the time-outs whose next observation was not logged.
+            - Undiscounted returns: `mean_return`, `min_return`, `max_return`, `mean_cost` and `minimize`.
+            - Spaces: `observation_size`, `observation_columns`, `categories`, `missing_cells`, `actions` and
+              `propensity_range`.
+            - How it was read: `columns` by role, `unused_columns`, `skipped`, `left_out` and `notes`.
+            - `suspicious`: a sentence for each thing to check, such as a feature that leaks the reward.
+            - `fingerprint`: a hash that tells this log from any other, whatever file it came from.
+    """
+    buffer = as_buffer(data)
+    returns, lengths = episode_returns(buffer), buffer.episode_lengths
+    terminated = int(buffer.terminated.sum())
+    actions = buffer.action_space.describe()
+    if isinstance(buffer.action_space, Discrete):
+        actions["counts"] = np.unique_counts(buffer.actions).counts.tolist()
+    return {
+        "episodes": buffer.episodes,
+        "terminated": terminated,
+        "timed_out": buffer.episodes - terminated,
+        "steps": buffer.steps,
+        "mean_return": float(returns.mean()),
+        "min_return": float(returns.min()),
+        "max_return": float(returns.max()),
+        "minimize": buffer.scaling.minimize,
+        "mean_cost": None if buffer.costs is None else float(buffer.costs.sum(dtype=np.float64) / buffer.episodes),
+        "min_length": int(lengths.min()),
+        "max_length": int(lengths.max()),
+        "time_limit": time_limit(buffer),
+        "rows_without_target": int((~buffer.has_target).sum()),
+        "observation_size": buffer.observation_size,
+        "actions": actions,
+        **_columns(buffer),
+        "propensity_range": _range(buffer.propensities),
+        "groups": None if buffer.groups is None else len(np.unique(buffer.groups)),
+        "offline_episodes": None if buffer.offline is None else int(buffer.offline.sum()),
+        "suspicious": suspicions(buffer),
+        "fingerprint": fingerprint(buffer),
+    }
+
+
 def suspicions(buffer: ReplayBuffer) -> list[str]:
-    found = [*buffer.reading.doubts, *_of_features(buffer), *_of_actions(buffer)]
+    """Return a sentence for each thing in the log that the user should check."""
+    found = [*buffer.reading.doubts, *_suspicious_features(buffer), *_suspicious_actions(buffer)]
     if buffer.rewards.min() == buffer.rewards.max() and np.ptp(buffer.episode_lengths) == 0:
         found.append("Every episode earns the same, so no policy can look better than another.")
     found += [text for _, text in unexplained_repeats(buffer)]
@@ -65,7 +115,8 @@ def outlying_rewards(buffer: ReplayBuffer) -> tuple[str, float] | None:
     ), others
 
 
-def _of_features(buffer: ReplayBuffer) -> Iterator[str]:
+def _suspicious_features(buffer: ReplayBuffer) -> Iterator[str]:
+    """Yield a sentence for each feature that is constant, mostly empty, like an id, or numerically odd."""
     width = buffer.scaling.width
     columns = buffer.schema.observations if buffer.schema else tuple(map(Column, numbered("obs", width)))
     lowest, highest = np.fmin.reduce(buffer.observations), np.fmax.reduce(buffer.observations)
@@ -85,10 +136,13 @@ def _of_features(buffer: ReplayBuffer) -> Iterator[str]:
             if len(column.categories) > buffer.steps / 3:
                 yield f"{name} has {len(column.categories):,} categories in {buffer.steps:,} rows, like an id."
         elif known.sum() >= MIN_ROWS:
-            yield from _of_amounts(name, values[known], rewards[known], (lowest[index], highest[index]))
+            yield from _suspicious_numbers(name, values[known], rewards[known], (lowest[index], highest[index]))
 
 
-def _of_amounts(name: str, values: np.ndarray, rewards: np.ndarray, extremes: tuple[float, float]) -> Iterator[str]:
+def _suspicious_numbers(
+    name: str, values: np.ndarray, rewards: np.ndarray, extremes: tuple[float, float]
+) -> Iterator[str]:
+    """Yield a sentence if a numeric feature leaks the reward, and one if it has a far outlier."""
     if np.ptp(values) and np.ptp(rewards) and abs(np.corrcoef(values, rewards)[0, 1]) > LEAK_CORRELATION:
         yield f"{name} all but equals the reward. If it is measured after the decision, leave it out."
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
@@ -101,7 +155,8 @@ def _of_amounts(name: str, values: np.ndarray, rewards: np.ndarray, extremes: tu
         )
 
 
-def _of_actions(buffer: ReplayBuffer) -> Iterator[str]:
+def _suspicious_actions(buffer: ReplayBuffer) -> Iterator[str]:
+    """Yield a sentence for each sign that discrete actions were explored too little."""
     space = buffer.action_space
     if not isinstance(space, Discrete):
         return
@@ -112,42 +167,6 @@ def _of_actions(buffer: ReplayBuffer) -> Iterator[str]:
         yield f"Taken fewer than {RARE_ACTION_ROWS} times, too few to judge: {listed(rare)}."
     if buffer.propensities is not None and (tiny := int((buffer.propensities < TINY_PROPENSITY).sum())):
         yield f"{tiny:,} propensities are below {TINY_PROPENSITY}, so a few rows could decide a weighted estimate."
-
-
-# Stored runs hold this hash, so changing the list would stop them from resuming.
-
-
-def inspect(data: ReplayBuffer | Data) -> dict[str, Any]:
-    """Counts, undiscounted returns, spaces, columns and anything suspicious, as plain values."""
-    buffer = as_buffer(data)
-    returns, lengths = episode_returns(buffer), buffer.episode_lengths
-    terminated = int(buffer.terminated.sum())
-    actions = buffer.action_space.describe()
-    if isinstance(buffer.action_space, Discrete):
-        actions["counts"] = np.unique_counts(buffer.actions).counts.tolist()
-    return {
-        "episodes": buffer.episodes,
-        "terminated": terminated,
-        "timed_out": buffer.episodes - terminated,
-        "steps": buffer.steps,
-        "mean_return": float(returns.mean()),
-        "min_return": float(returns.min()),
-        "max_return": float(returns.max()),
-        "minimize": buffer.scaling.minimize,
-        "mean_cost": None if buffer.costs is None else float(buffer.costs.sum(dtype=np.float64) / buffer.episodes),
-        "min_length": int(lengths.min()),
-        "max_length": int(lengths.max()),
-        "time_limit": time_limit(buffer),
-        "rows_without_target": int((~buffer.has_target).sum()),
-        "observation_size": buffer.observation_size,
-        "actions": actions,
-        **_columns(buffer),
-        "propensity_range": _range(buffer.propensities),
-        "groups": None if buffer.groups is None else len(np.unique(buffer.groups)),
-        "offline_episodes": None if buffer.offline is None else int(buffer.offline.sum()),
-        "suspicious": suspicions(buffer),
-        "fingerprint": fingerprint(buffer),
-    }
 
 
 def _columns(buffer: ReplayBuffer) -> dict[str, Any]:

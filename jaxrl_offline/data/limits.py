@@ -12,12 +12,12 @@ from jaxrl_offline.errors import InputError
 MAX_DISCRETE_ACTIONS = 1000
 MAX_CATEGORIES = 1000
 MAX_COLUMNS = 10_000
-"""Of a table, and also of the features that its columns become."""
+"""This limits a table's columns, and also the features that they become."""
 MAX_NAME_LENGTH = 500
-"""Of a column that comes out of lists and records, whose name holds every key on the way."""
+"""This limits the name of a column that comes out of lists and records, which holds every key on the way."""
 MAX_LINE_BYTES = 1 << 22
 MAX_EMPTY_ROWS = 1 << 20
-"""As many as a whole spreadsheet has."""
+"""This is the number of rows in a whole spreadsheet."""
 MAX_EXPANSION = 100
 SMALL_BYTES = 300_000_000
 """Data of more than this may be at most `MAX_EXPANSION` times as large as its file."""
@@ -46,6 +46,7 @@ def memory_limit() -> int:
 
 
 def check_fits_memory(size: int, what: str = "its arrays take", remedy: str = "Use fewer episodes") -> None:
+    """Refuse arrays of `size` bytes if they exceed the memory limit. `what` and `remedy` word the message."""
     if size > (limit := memory_limit()):
         raise InputError(
             f"{what} {size_text(size)}; the limit is a quarter of this machine's memory, or of its job's or "
@@ -65,6 +66,7 @@ def check_expansion(size: int, stored: int, name: object = None) -> None:
 
 
 def size_text(size: float) -> str:
+    """Return a number of bytes as MB or GB, for a message."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.3g} MB"
 
 

@@ -1,4 +1,4 @@
-"""Give names and categories to the columns of a log that came as arrays."""
+"""The names of a log's observation and action columns. A log that came as arrays gets numbered ones."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,17 +14,18 @@ from jaxrl_offline.errors import InputError
 
 
 def column_names(scaling: Scaling) -> list[str]:
+    """Return the name of each number in an observation."""
     return [column.name for column in scaling.schema.columns] if scaling.schema else numbered("obs", scaling.width)
 
 
 def action_names(scaling: Scaling) -> list[str]:
-    """What written tables call the action's columns."""
+    """Return the names that written tables give to the action's columns."""
     count = scaling.action_space.size if isinstance(scaling.action_space, Box) else 1
     return list(scaling.schema.actions) if scaling.schema and count > 1 else numbered("action", count)
 
 
 def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequence[str]) -> ReplayBuffer:
-    """`categorical` holds names or patterns."""
+    """Return the log with named observation columns. Those that match a pattern in `categorical` hold categories."""
     if not categorical and list(names) == numbered("obs", len(names)):
         return buffer
     for pattern in categorical:
@@ -44,7 +45,7 @@ def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequen
 
 
 def schema_for(names: Sequence[str], categories: Mapping[str, Labels], actions: Sequence[str]) -> Schema | None:
-    """A log of numbered amounts needs none."""
+    """Return the schema of these columns, or None if they are all numeric and merely numbered."""
     if not categories and list(names) == numbered("obs", len(names)):
         return None
     schema = Schema(tuple(Column(name, categories.get(name)) for name in names), tuple(actions))

@@ -1,4 +1,4 @@
-"""What the numbers of an observation stand for, in a log whose columns have names."""
+"""What the numbers in a log stand for: its columns and their categories, and the record of how its file was read."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -13,88 +13,84 @@ logger = logging.getLogger(__name__)
 Labels = tuple[str, ...] | tuple[int | float, ...]
 
 HISTORY_ROLES = ("episode", "step", "action", "reward", "regime", "first_reward")
-"""What a policy with a belief reads besides observations."""
+"""A policy with a belief state reads these columns as well as the observations."""
 
 
-def are_text(labels: Labels | None) -> bool:
-    return bool(labels) and isinstance(labels[0], str)  # type: ignore[index]
-
-
-def codes_of(labels: Labels) -> np.ndarray:
-    """How arrays hold labels: a number as itself, and a text as its position."""
-    if are_text(labels):
-        return np.arange(len(labels), dtype=np.int32)
-    return np.asarray(labels, np.int32 if all(isinstance(label, int) for label in labels) else np.float32)
-
-
-def translation(labels: Labels, known: Labels) -> np.ndarray:
-    """Each label's code among the `known` ones, or NaN. Another letter case will do, where only one label fits."""
-    codes = dict(zip(map(str, known), codes_of(known).tolist(), strict=True))
-    loose: dict[str, float] = {}
-    for label, code in codes.items():
-        loose[loosely(label)] = np.nan if loosely(label) in loose else code
-    return np.array([codes.get(str(label), loose.get(loosely(str(label)), np.nan)) for label in labels], np.float32)
+EMPTY_CELL = float(np.finfo(np.float32).min)
+"""This stands for NaN in a vocabulary of observations, so that an empty cell equals itself."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of the observation is one numeric or categorical feature."""
+
     name: str
     categories: Labels | None = None
-    """In ascending order. None if the column holds amounts."""
+    """These are the column's categories in ascending order, or None if it is numeric."""
     has_gaps: bool = False
-    """Whether the log has empty cells here. Networks then see a was-missing indicator."""
+    """This is true if the log has empty cells here. Networks then also see a missing-value indicator."""
 
     @property
     def features(self) -> int:
+        """Return how many inputs of a network the column becomes."""
         return (len(self.categories) if self.categories else 1) + self.has_gaps
 
 
 @dataclass(frozen=True)
 class Schema:
-    """An observation is one number for each of `observations`, NaN if empty, then a 0 or 1 for each of `allowed`."""
+    """A schema says what each number of an observation stands for, in a log whose columns have names.
+
+    An observation is one number for each of `observations`, NaN if empty, and then a 0 or 1 for each of `allowed`.
+    """
 
     observations: tuple[Column, ...]
     actions: tuple[str, ...] = ("action",)
+    """These are the names of the action's columns."""
     allowed: tuple[str, ...] = ()
-    """A column for each action label in turn, then those of actions that were never logged."""
+    """These columns mask the actions: one for each label in turn, then those of actions that were never logged."""
     ordered: bool = True
-    """Whether the order of the columns means something, and is not merely alphabetical."""
+    """This is true if the order of the columns means something, and is not merely alphabetical."""
     history: tuple[tuple[str, str], ...] = ()
-    """In a table with regimes, the column of each of `HISTORY_ROLES` that it has."""
+    """In a table with regimes, this pairs each of `HISTORY_ROLES` that it has with its column."""
     first_step: int | None = None
-    """In such a table, the number from which every episode counts its steps, if they all do."""
+    """In a table with regimes, this is the number from which every episode counts its steps, if they all do."""
 
     @property
     def columns(self) -> tuple[Column, ...]:
+        """Return a column for each number of an observation, including the action mask."""
         return self.observations + tuple(Column(name) for name in self.allowed)
 
     @property
     def features(self) -> int:
+        """Return how many inputs of a network the columns become."""
         return sum(column.features for column in self.columns)
 
     def gap_counts(self, observations: np.ndarray) -> dict[str, int]:
+        """Return the number of empty cells in each column that has some."""
         counts = np.isnan(observations).sum(axis=0).tolist()
         return {column.name: count for column, count in zip(self.columns, counts, strict=True) if count}
 
     def identity(self) -> list[Any]:
-        """What two schemas must share for the same arrays to mean the same."""
+        """Return what two schemas must share for the same arrays to mean the same."""
         return [[folded(column.name), column.categories] for column in self.columns]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How a file was read, for the user to check."""
+    """A reading records how a file was read, for the user to check."""
 
     used: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Column names by role."""
+    """This pairs each role with the names of its columns."""
     unused: tuple[str, ...] = ()
+    """These columns have no role."""
     skipped: tuple[str, ...] = ()
-    """Titles and empty rows."""
+    """These phrases describe the titles and empty rows that were skipped."""
     doubts: tuple[str, ...] = ()
+    """These sentences warn of what may have been misread."""
     left_out: tuple[str, ...] = ()
-    """Rows that hold no decision."""
+    """These phrases describe the rows that were left out because they hold no decision."""
     notes: tuple[str, ...] = ()
-    """What was concluded from the log's layout."""
+    """These sentences say what was concluded from the log's layout."""
 
     def merged(self, *others: "Reading") -> Self:
         """Return this reading with the remarks of the others added."""
@@ -116,5 +112,22 @@ class Reading:
             logger.warning("%s: %s", name, doubt)
 
 
-EMPTY_CELL = float(np.finfo(np.float32).min)
-"""Stands for NaN in an alphabet, so that an empty cell equals itself."""
+def are_text(labels: Labels | None) -> bool:
+    """Return whether the labels are text, and not numbers."""
+    return bool(labels) and isinstance(labels[0], str)  # type: ignore[index]
+
+
+def codes_of(labels: Labels) -> np.ndarray:
+    """Return the labels as arrays hold them: a number as itself, and a text as its position."""
+    if are_text(labels):
+        return np.arange(len(labels), dtype=np.int32)
+    return np.asarray(labels, np.int32 if all(isinstance(label, int) for label in labels) else np.float32)
+
+
+def translation(labels: Labels, known: Labels) -> np.ndarray:
+    """Return each label's code among the `known` ones, or NaN. Letter case may differ, if only one label fits."""
+    codes = dict(zip(map(str, known), codes_of(known).tolist(), strict=True))
+    loose: dict[str, float] = {}
+    for label, code in codes.items():
+        loose[loosely(label)] = np.nan if loosely(label) in loose else code
+    return np.array([codes.get(str(label), loose.get(loosely(str(label)), np.nan)) for label in labels], np.float32)

@@ -16,41 +16,45 @@ HostOrDevice: TypeAlias = Any
 
 
 class Discrete(PyTreeNode):
-    """A choice among labels in ascending order, which need not be consecutive."""
+    """A discrete action space is a set of labels in ascending order, which need not be consecutive."""
 
     labels: HostOrDevice
-    """As arrays hold them: the numbers themselves, or positions in `names`."""
+    """These are the actions as arrays hold them: the numbers themselves, or positions in `names`."""
     names: tuple[str, ...] | None = static(None)
-    """The labels, if they are text."""
+    """These are the labels if they are text, and None otherwise."""
     kind: ClassVar[str] = "discrete"
 
     @classmethod
     def of(cls, labels: Labels) -> Self:
+        """Return the space of these sorted labels, which may be numbers or text."""
         return cls(codes_of(labels), tuple(map(str, labels)) if are_text(labels) else None)
 
     @property
     def user_labels(self) -> Labels:
+        """Return the labels as the log spelled them."""
         numbers = np.asarray(self.labels).tolist()
         return self.names or tuple(number if isinstance(number, int) else plain_number(number) for number in numbers)
 
     @property
     def size(self) -> int:
+        """Return the number of actions."""
         return int(self.labels.shape[-1])
 
     def positions(self, actions: np.ndarray) -> np.ndarray:
-        """Of logged actions among the labels."""
+        """Return the position of each logged action among the labels."""
         return np.searchsorted(self.labels, actions)
 
     def encode(self, actions: HostOrDevice) -> Float[Array, "*batch size"]:
-        """One-hot vectors; all zero for an action that is not among the labels."""
+        """Return one-hot vectors, which are all zero for an action that is not among the labels."""
         return (actions[..., None] == self.labels).astype(jnp.float32)
 
     def describe(self) -> dict[str, Any]:
+        """Return the space as plain values, which `space_from_description` reads back."""
         return {"kind": self.kind, "labels": list(self.user_labels)}
 
 
 class Box(PyTreeNode):
-    """Continuous actions, with a lower and an upper bound for each dimension."""
+    """A continuous action space has a lower and an upper bound for each dimension."""
 
     low: HostOrDevice
     high: HostOrDevice
@@ -58,18 +62,21 @@ class Box(PyTreeNode):
 
     @property
     def size(self) -> int:
+        """Return the number of dimensions."""
         return int(self.low.shape[-1])
 
     def encode(self, actions: HostOrDevice) -> Float[Array, "*batch size"]:
-        """Map the bounds to -1 and 1."""
+        """Map actions from the user's units to the networks', in which the bounds are -1 and 1."""
         radius = (self.high - self.low) / 2
         return (actions - (self.low + radius)) / jnp.where(radius > 0, radius, 1)
 
     def decode(self, encoded: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+        """Map actions from the networks' units to the user's, and clip them to the bounds."""
         radius = (self.high - self.low) / 2
         return jnp.clip(self.low + radius + encoded * radius, self.low, self.high)
 
     def describe(self) -> dict[str, Any]:
+        """Return the space as plain values, which `space_from_description` reads back."""
         return {"kind": self.kind, "low": np.asarray(self.low).tolist(), "high": np.asarray(self.high).tolist()}
 
 
@@ -77,6 +84,7 @@ ActionSpace: TypeAlias = Discrete | Box
 
 
 def space_from_description(description: dict[str, Any]) -> ActionSpace:
+    """Rebuild an action space from the result of its `describe`."""
     if description["kind"] == Discrete.kind:
         return Discrete.of(tuple(description["labels"]))
     return Box(np.asarray(description["low"], np.float32), np.asarray(description["high"], np.float32))

@@ -17,7 +17,10 @@ _Path = tuple[str | int, ...]
 
 
 class FlatObservations:
-    """Columns are named after their keys and sorted by name, so that a table of them reads back in the same order."""
+    """This converts between the observations of a Gymnasium space and flat rows.
+
+    Columns are named after their keys and sorted by name, so that a table of them reads back in the same order.
+    """
 
     def __init__(self, space: spaces.Space) -> None:
         self._space, self._leaves = space, dict(_leaves(space, ()))
@@ -35,6 +38,7 @@ class FlatObservations:
         self.categories = {name: tuple(values) for name, values in columns if 2 < len(values) <= MAX_CATEGORIES}
 
     def refuse_images(self) -> None:
+        """Raise if the space holds images, or more features than a log may have."""
         for leaf in self._leaves.values():
             shape = leaf.shape or ()
             pixels = leaf.dtype == np.uint8 and len(shape) == 2 and min(shape) >= 32
@@ -44,7 +48,7 @@ class FlatObservations:
                     f"{MAX_COLUMNS:,} features: turn them into a short vector first."
                 )
 
-    def misfit(self, observations: Any, rows: int) -> str | None:
+    def mismatch(self, observations: Any, rows: int) -> str | None:
         """Say how stored observations differ from `rows` rows of the space, or return None if they fit."""
         for path, leaf in self._leaves.items():
             name = "_".join(map(str, ("obs", *path)))
@@ -57,6 +61,7 @@ class FlatObservations:
         return None
 
     def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """Return observations as float32 rows. `batch` is the shape of their leading axes."""
         with np.errstate(over="ignore"):  # Building a log refuses the infinities, and names their place.
             parts = [
                 np.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
@@ -65,13 +70,14 @@ class FlatObservations:
         return np.concatenate(parts, axis=-1)[..., self._order]
 
     def unflatten(self, rows: np.ndarray) -> Any:
-        """Rows as the space's own structure, with arrays over time at its leaves."""
+        """Return rows in the space's own structure, with arrays over time at its leaves."""
         bounds = np.cumsum([_width(leaf) for leaf in self._leaves.values()])[:-1]
         parts = iter(np.split(rows[:, np.argsort(self._order)], bounds, axis=1))
         return _rebuilt(self._space, lambda leaf: next(parts).reshape(len(rows), *leaf.shape).astype(leaf.dtype))
 
 
 def action_kind(space: spaces.Space) -> str:
+    """Return "discrete" or "continuous" for a Gymnasium action space, and refuse any other kind."""
     if isinstance(space, spaces.Discrete):
         return "discrete"
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
@@ -100,7 +106,7 @@ def _width(leaf: spaces.Space) -> int:
 
 
 def _values(leaf: spaces.Space) -> list[range]:
-    """For each column, the values that it can take; none for amounts."""
+    """Return the values that each of a leaf's columns can take, which is an empty range for a numeric one."""
     if isinstance(leaf, spaces.MultiDiscrete):
         return [
             range(start, start + size)

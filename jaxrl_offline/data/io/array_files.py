@@ -1,4 +1,4 @@
-"""HDF5, NPZ and NPY files, as arrays under the flat layout's roles. Nothing here unpickles."""
+"""Read HDF5, NPZ and NPY files into the arrays of the flat layout. Nothing here unpickles."""
 
 import math
 import re
@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io import columns
-from jaxrl_offline.data.io.arrays import array_keywords, check_lengths, from_arrays
+from jaxrl_offline.data.io.arrays import check_lengths
+from jaxrl_offline.data.io.flat_layout import end_to_end, keys_by_role
 from jaxrl_offline.data.io.formats import check_zip_method, reading_bytes
 from jaxrl_offline.data.limits import check_expansion, check_fits_memory
-from jaxrl_offline.data.naming import column_names, with_columns
-from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
 _BCQ_ROLES = {
@@ -32,6 +30,7 @@ _D3RLPY_KEY = re.compile(r"num_episodes|(observations|actions|rewards|terminated
 
 
 def read_hdf5(path: Path) -> dict[str, Any]:
+    """Return the arrays of a flat HDF5 file, or of one that d3rlpy 2 dumped, by role."""
     import h5py
 
     with reading_bytes():
@@ -61,6 +60,7 @@ def check_hdf5_size(file: Any, keys: Iterable[str]) -> None:
 
 
 def read_npz(path: Path) -> dict[str, Any]:
+    """Return the arrays of an NPZ file by role."""
     with reading_bytes():
         archive = zipfile.ZipFile(path)
     with archive:
@@ -73,7 +73,10 @@ def read_npz(path: Path) -> dict[str, Any]:
 
 
 def bcq_prefix(path: Path) -> Path | None:
-    """What the files of a BCQ buffer start with, given that, one of the files, or a folder that holds one buffer."""
+    """Return what the files of a BCQ buffer start with, or None if the path names no such buffer.
+
+    The path may be that prefix, one of the files, or a folder that holds one buffer.
+    """
     if path.is_dir():
         found = sorted(path.glob("*_not_done.npy"))
         if len(found) > 1:
@@ -86,6 +89,7 @@ def bcq_prefix(path: Path) -> Path | None:
 
 
 def read_bcq_buffer(prefix: Path) -> dict[str, Any]:
+    """Return the arrays of a buffer that the BCQ authors' code saved, by role and in the order of time."""
     files = {part: Path(f"{prefix}_{part}.npy") for part in _BCQ_PARTS}
     for file in files.values():
         if not file.is_file():
@@ -140,7 +144,7 @@ def _read_npy_files(files: Mapping[str, tuple[str, Callable[[], Any]]], stored: 
 
 
 def _read_d3rlpy_dump(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """Arrays by episode, with as many observations as actions. A tuple's parts are joined in their order."""
+    """Join d3rlpy 2's arrays, which are by episode and lack the last observation. A tuple's parts keep their order."""
     episodes = range(int(columns.scalars("num_episodes", np.ravel(arrays["num_episodes"]))[0]))
     if not episodes:
         raise InputError("it holds no episodes.")
@@ -168,96 +172,3 @@ def _read_d3rlpy_dump(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 def _size_of(shape: Sequence[int], dtype: np.dtype) -> int:
     return math.prod(shape) * max(dtype.itemsize, 4)
-
-
-_SPELLINGS = {
-    "observations": ("observations", "observation", "obs"),
-    "actions": ("actions", "action"),
-    "rewards": ("rewards", "reward"),
-    "terminated": ("terminals", "terminal", "terminated", "terminations"),
-    "truncated": ("timeouts", "timeout", "time_outs", "truncated", "truncations"),
-    "next_observations": ("next_observations", "next_observation", "next_obs"),
-    "costs": ("costs", "cost"),
-    "propensities": ("propensities", "propensity"),
-    "regimes": ("regimes", "regime"),
-    "first_rewards": ("first_rewards", "first_reward"),
-    "episode_starts": ("episode_starts",),
-    "episode_terminals": ("episode_terminals",),
-    "discrete_action": ("discrete_action",),
-}
-_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
-_REQUIRED = ("observations", "actions", "rewards", "terminated")
-
-
-def keys_by_role(keys: Iterable[str]) -> dict[str, str]:
-    """Which of a file's keys holds each quantity. Other keys are never read."""
-    present = list(keys)
-    found: dict[str, str] = {}
-    for key in present:
-        role = _ROLES.get(str(key).strip().lower().replace(" ", "_").replace("-", "_"))
-        if role in found:
-            raise InputError(f'keys "{found[role]}" and "{key}" mean the same thing. Keep one of them.')
-        if role:
-            found[role] = key
-    if "terminated" in found:
-        found.pop("episode_starts", None)
-    for role in _REQUIRED:
-        if role not in found and not (role == "terminated" and "episode_starts" in found):
-            listed = ", ".join(map(str, present[:12])) + (", ..." if len(present) > 12 else "")
-            advice = ' Store true ends as "terminals" and time-outs as "timeouts".' if role == "terminated" else ""
-            raise InputError(f'key "{_SPELLINGS[role][0]}" is missing. Found: {listed or "no keys"}.{advice}')
-    return found
-
-
-def end_to_end(episodes: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
-    """Return the arrays that every episode has, joined into the flat layout."""
-    shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
-    for number, episode in enumerate(episodes):
-        if unlike := [key for key in shared if episode[key].shape[1:] != episodes[0][key].shape[1:]]:
-            raise InputError(f"the {unlike[0]} of episode {number} have another width than episode 0's. Remove it.")
-    return {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
-
-
-def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) -> ReplayBuffer:
-    arrays = dict(arrays_by_role)
-    kind = None
-    if "discrete_action" in arrays:
-        discrete = columns.flags("discrete_action", np.ravel(arrays.pop("discrete_action")))[0]
-        kind = "discrete" if discrete else "continuous"
-    if "episode_terminals" in arrays:
-        arrays |= _d3rlpy_flags(arrays["terminated"], arrays.pop("episode_terminals"), arrays.get("truncated"))
-    if "episode_starts" in arrays:
-        arrays |= _expert_archive_flags(arrays.pop("episode_starts"), arrays["observations"], options)
-    buffer = from_arrays(**arrays, **array_keywords(options, kind))
-    return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
-
-
-def _expert_archive_flags(episode_starts: Any, observations: Any, options: DataOptions) -> dict[str, np.ndarray]:
-    """stable-baselines marks where episodes start, but not why they ended."""
-    if np.asarray(observations).dtype.kind in "SU":
-        raise InputError("its observations are the names of image files. Images are not supported.")
-    if options.episode_end is None:
-        raise InputError(
-            "it does not say whether episodes really ended or were only cut off. Pass --episode-end terminal or "
-            "--episode-end timeout."
-        )
-    starts = columns.flags("episode_starts", episode_starts)
-    return {"terminated": np.zeros_like(starts), "truncated": np.append(starts[1:], True)}
-
-
-def _d3rlpy_flags(terminals: Any, episode_terminals: Any, timeouts: Any) -> dict[str, np.ndarray]:
-    """`episode_terminals` is the boundary. d3rlpy may set `terminals` on an episode's last two rows."""
-    terminals = columns.flags("terminals", terminals)
-    ends = columns.flags("episode_terminals", episode_terminals)
-    timeouts = np.zeros_like(ends) if timeouts is None else columns.flags("timeouts", timeouts)
-    check_lengths({"terminals": terminals, "episode_terminals": ends, "timeouts": timeouts})
-    ends |= timeouts
-    ends[-1] = True
-    terminated = terminals & ends
-    stray = np.flatnonzero(terminals & ~ends & ~np.roll(terminated, -1))
-    if stray.size:
-        raise InputError(
-            f'"terminals" is set on row {stray[0]} (counting from 0), where "episode_terminals" does not end the '
-            "episode. Make the two agree."
-        )
-    return {"terminated": terminated, "truncated": ends & ~terminated}

@@ -2,56 +2,93 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import rows_follow
 from jaxrl_offline.data.io import columns
-from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.io.stray_rows import RawRows
+from jaxrl_offline.data.options import ActionKind, DataOptions, EpisodeEnd, RewardKind
 from jaxrl_offline.data.outcomes import values_by_step
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Reading
 from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.data.stray_rows import Recording, rows_follow
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.settings import validated
+from jaxrl_offline.settings import Count, validating
 
 logger = logging.getLogger(__name__)
 
+# `columns` checks these, with messages that name the row.
+Values: TypeAlias = SkipValidation[ArrayLike]
 
+
+@validating
 def from_arrays(
     *,
-    observations: Any,
-    actions: Any,
-    rewards: Any,
-    terminated: Any,
-    truncated: Any = None,
-    next_observations: Any = None,
-    costs: Any = None,
-    propensities: Any = None,
-    regimes: Any = None,
-    first_rewards: Any = None,
-    action_bounds: tuple[Any, Any] | None = None,
-    action_kind: Literal["discrete", "continuous"] | None = None,
-    episode_end: Literal["terminal", "timeout"] | None = None,
-    time_limit: int | None = None,
+    observations: Values,
+    actions: Values,
+    rewards: Values,
+    terminated: Values,
+    truncated: Values | None = None,
+    next_observations: Values | None = None,
+    costs: Values | None = None,
+    propensities: Values | None = None,
+    regimes: Values | None = None,
+    first_rewards: Values | None = None,
+    action_bounds: tuple[Values, Values] | None = None,
+    action_kind: ActionKind | None = None,
+    episode_end: EpisodeEnd | None = None,
+    time_limit: Count | None = None,
     minimize: bool = False,
-    reward_kind: Literal["steps", "final"] | None = None,
-    cost_kind: Literal["steps", "final"] | None = None,
+    reward_kind: RewardKind | None = None,
+    cost_kind: RewardKind | None = None,
     all_rows: bool = False,
 ) -> ReplayBuffer:
-    """Make a buffer from arrays with one row per step, episode after episode.
+    """Make a log from arrays with one row for each step, episode after episode.
 
-    A row holds what was seen, what was then done, and the reward that followed. `terminated` marks true ends and
-    `truncated` time-outs; a row with both is a termination. Rows after the last flag are kept as a cut-off episode.
-    `regimes` ("offline" or "online") and `first_rewards` have one value in all, for each episode or for each row.
-    Rows that evidently hold no decision, such as a buffer's unfilled ones, are left out unless `all_rows` is set.
+    A row holds what was seen, what was then done, and the reward that followed. A row with both flags is a
+    termination, and the rows after the last flag are kept as an episode that was cut off.
+
+    Args:
+        observations: Finite numbers, of shape (steps, features) or (steps,).
+        actions: Whole-number labels or one-hot rows for discrete actions, or floats for continuous ones.
+        rewards: One number for each step.
+        terminated: Flags on the rows where an episode truly ends, after which nothing more is earned.
+        truncated: Flags on the rows where a time-out cuts an episode. Learners bootstrap through these.
+        next_observations: What was seen after each step. By default it is the episode's following row.
+        costs: A second signal, with one number for each step.
+        propensities: The behaviour policy's probability of each logged action, or its density if that is continuous.
+        regimes: `"offline"` or `"online"`, for confounded logs. Give one in all, or one for each episode or row.
+        first_rewards: The reward that came with an episode's first observation, given like `regimes`.
+        action_bounds: The lower and upper bounds of continuous actions. By default they are the logged extremes.
+        action_kind: The kind of action. By default integers are discrete, and floats are continuous.
+        episode_end: How to read an episode's end that has no termination flag. By default it is a time-out.
+        time_limit: The number of steps after which episodes are cut, if the arrays do not mark their time-outs.
+        minimize: Treat a lower return as better.
+        reward_kind: `"steps"` if each row holds its own reward, or `"final"` if it holds the episode's outcome.
+        cost_kind: The same choice for the costs.
+        all_rows: Keep even the rows that seem to hold no decision, such as the unfilled rows of a buffer.
+
+    Returns:
+        The log, in its own units, with a scaling fitted to it. The arrays are copied.
+
+    Raises:
+        InputError: If a value is not finite, the shapes do not fit together, or the arrays leave their meaning open.
     """
-    options = DataOptions(action_kind, episode_end, time_limit, minimize=minimize, all_rows=all_rows)
-    options = validated(replace(options, rewards=reward_kind, costs=cost_kind))
+    options = DataOptions(
+        actions=action_kind,
+        episode_end=episode_end,
+        time_limit=time_limit,
+        minimize=minimize,
+        rewards=reward_kind,
+        costs=cost_kind,
+        all_rows=all_rows,
+    )
     arrays = _checked(observations, actions, rewards, terminated, truncated, next_observations, costs, propensities)
     kept, left_out = _decisions(arrays, options)
     logged_propensities = arrays.get("propensities")
@@ -110,7 +147,7 @@ def assemble(
     ends: np.ndarray,
     scaling: Scaling,
 ) -> ReplayBuffer:
-    """A buffer of checked arrays. Without next observations, each row's is the following row of its episode."""
+    """Make a buffer of checked arrays. Without next observations, each row's is the following row of its episode."""
     return ReplayBuffer(
         observations=observations,
         actions=actions,
@@ -125,12 +162,12 @@ def assemble(
 
 
 def following(observations: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Each row's successor in its episode, or the row itself where it is the last."""
+    """Return each row's successor in its episode, or the row itself where it is the last."""
     return observations[np.arange(len(ends)) + ~ends]
 
 
 def cut_at(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
-    """Episode ends, with one more wherever an episode reaches the time limit."""
+    """Return the flags of episodes' ends, with one more wherever an episode reaches the time limit."""
     if time_limit is None:
         return ends
     rows = np.arange(len(ends))
@@ -139,6 +176,7 @@ def cut_at(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
 
 
 def check_lengths(arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuse arrays that do not all have the same number of rows."""
     (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items()]
     for name, length in others:
         if length != steps:
@@ -207,7 +245,7 @@ def _decisions(arrays: dict[str, np.ndarray], options: DataOptions) -> tuple[np.
     terminated = arrays["terminated"]
     if options.all_rows:
         return np.ones_like(terminated), ()
-    return Recording(
+    return RawRows(
         arrays["observations"],
         arrays["actions"],
         arrays["rewards"],
@@ -224,6 +262,7 @@ def _cell_error(name: str, values: np.ndarray, rows: np.ndarray, row: int, advic
 
 
 def _by_episode(name: str, values: np.ndarray, buffer: ReplayBuffer, kept: np.ndarray) -> np.ndarray:
+    """Return one value for each episode, given one in all, or one for each episode or row."""
     values = values[kept] if len(values) == len(kept) else values
     if len(values) in (1, buffer.episodes):
         return np.broadcast_to(values, buffer.episodes).copy()

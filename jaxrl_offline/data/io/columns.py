@@ -1,4 +1,4 @@
-"""Checks on single arrays of a log. Each returns the array in the buffer's shape and type, as a copy."""
+"""Check single arrays of a log, and convert them to the buffer's shapes and types."""
 
 from typing import Any
 
@@ -37,11 +37,13 @@ def numbers(name: str, values: Any, gaps: bool = False) -> np.ndarray:
 
 
 def vectors(name: str, values: Any, gaps: bool = False) -> np.ndarray:
+    """Return a float32 copy with one row of numbers for each step."""
     array = numbers(name, values, gaps)
     return array.reshape(len(array), -1).astype(np.float32, order="C")
 
 
 def scalars(name: str, values: Any, gaps: bool = False) -> np.ndarray:
+    """Return a float32 copy with one number for each step."""
     array = vectors(name, values, gaps)
     if array.shape[1] != 1:
         raise InputError(f'"{name}" has shape {array.shape}, but needs one number per step.')
@@ -49,6 +51,7 @@ def scalars(name: str, values: Any, gaps: bool = False) -> np.ndarray:
 
 
 def flags(name: str, values: Any) -> np.ndarray:
+    """Return one boolean for each step, refusing any value but 0 and 1."""
     array = scalars(name, values)
     stray = np.flatnonzero((array != 0) & (array != 1))
     if stray.size:
@@ -67,6 +70,7 @@ def propensities(values: Any) -> np.ndarray:
 
 
 def check_propensities(array: np.ndarray, space: ActionSpace, decisions: np.ndarray) -> None:
+    """Refuse a propensity that is out of range, on the rows that `decisions` marks."""
     if (stray := np.flatnonzero(~valid_propensities(array, space) & decisions)).size:
         raise InputError(
             f'"propensities", row {stray[0]} (counting from 0) is {array[stray[0]]:g}. {propensity_rule(space)}'
@@ -74,7 +78,10 @@ def check_propensities(array: np.ndarray, space: ActionSpace, decisions: np.ndar
 
 
 def offline(regimes: Any) -> np.ndarray:
-    """Words only: the paper's 0 means offline, where most people would read a flag the other way."""
+    """Return whether each regime is offline.
+
+    Only words are taken. In Gasse et al. 0 means offline, where most people would read a flag the other way.
+    """
     words = np.strings.lower(np.strings.strip(np.ravel(regimes).astype(str)))
     if (stray := np.flatnonzero(~np.isin(words, ["offline", "online"]))).size:
         raise InputError(
@@ -85,6 +92,7 @@ def offline(regimes: Any) -> np.ndarray:
 
 
 def first_rewards(values: Any) -> np.ndarray:
+    """Return the episodes' first rewards as float32, with NaN where one is not known."""
     array = np.ravel(values)
     if array.dtype.kind not in "biuf" or (np.abs(array) > np.finfo(np.float32).max).any():
         raise InputError('"first_rewards" must be finite in float32, with NaN where one is not known.')
@@ -92,10 +100,12 @@ def first_rewards(values: Any) -> np.ndarray:
 
 
 def valid_propensities(values: np.ndarray, space: ActionSpace) -> np.ndarray:
+    """Mark the values that can be a probability, or a density if the actions are continuous."""
     return (values > 0) & (values <= 1 if isinstance(space, Discrete) else np.isfinite(values))
 
 
 def propensity_rule(space: ActionSpace) -> str:
+    """Return the sentence that tells the user which propensities are valid."""
     if isinstance(space, Discrete):
         return "A propensity is the probability of the logged action: above 0, and at most 1."
     return "A propensity is the density of the logged action: finite, and above 0."
@@ -131,7 +141,7 @@ def actions_and_space(array: np.ndarray, kind: str | None) -> tuple[np.ndarray, 
     if len(labels) > MAX_DISCRETE_ACTIONS:
         raise InputError(
             f'"actions" holds {len(labels):,} different labels; the limit is {MAX_DISCRETE_ACTIONS:,}. '
-            "If they are amounts, pass --actions continuous."
+            "If they are quantities, pass --actions continuous."
         )
     return actions, Discrete(labels)
 
@@ -148,22 +158,23 @@ def _are_flags(array: np.ndarray) -> bool:
 
 
 def _evident_kind(actions: np.ndarray) -> str:
+    """Return the kind of action that the values show, and refuse them if they could be either."""
     one_column = actions.shape[1] == 1
     if not one_column and _are_flags(actions) and (actions != actions[0]).any():
         raise InputError(
-            f'"actions" has {actions.shape[1]} columns of 0s and 1s, but not one 1 in every row. For a choice, store '
-            "one label per step; for amounts, pass --actions continuous."
+            f'"actions" has {actions.shape[1]} columns of 0s and 1s, but not one 1 in every row. For a discrete '
+            "action, store one label per step; otherwise pass --actions continuous."
         )
     if actions.dtype.kind != "f":
         if one_column:
             return Discrete.kind
         raise InputError(
-            f'"actions" has {actions.shape[1]} columns of integers. For a choice, store one label per step; '
-            "for amounts, pass --actions continuous."
+            f'"actions" has {actions.shape[1]} columns of integers. For a discrete action, store one label per step; '
+            "otherwise pass --actions continuous."
         )
     if one_column and (actions % 1 == 0).all() and actions.min() < actions.max():
         raise InputError(
-            '"actions" holds whole numbers stored as floats, which could be choices or amounts. '
+            '"actions" holds whole numbers stored as floats, which could be discrete or continuous. '
             "Pass --actions discrete or --actions continuous."
         )
     return Box.kind

@@ -1,4 +1,4 @@
-"""Telling tables from other data, without loading a table library."""
+"""Tell the formats of data apart without loading their libraries, and turn those libraries' errors into refusals."""
 
 import lzma
 import zipfile
@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from jaxrl_offline.errors import InputError
 
@@ -23,40 +23,6 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 
-def compression_of(path: Path) -> str | None:
-    return path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else None
-
-
-def table_format(path: Path) -> str | None:
-    return TABLE_FORMATS.get((path.with_suffix("") if compression_of(path) else path).suffix.lower())
-
-
-def is_frame(data: Any) -> bool:
-    """pandas, Polars and Arrow all export their frames through Arrow's stream protocol. So do their single columns."""
-    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
-
-
-def is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or is_frame(data) or is_labelled_row(data) or is_records(data)
-
-
-def is_records(data: Any) -> bool:
-    """Whether `data` is a list with a dictionary for each row, and not one with a dictionary of arrays for each log."""
-    if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
-        return False
-    return not data[0] or not all(getattr(cells, "ndim", 0) and len(cells) > 1 for cells in data[0].values())
-
-
-def is_several(data: Any) -> bool:
-    """Whether `data` is a list of datasets, and not one table's list of records."""
-    return isinstance(data, list | tuple) and bool(data) and not is_records(data)
-
-
-def is_labelled_row(data: Any) -> bool:
-    """A row of a pandas frame, as `frame.iloc[0]` gives."""
-    return hasattr(data, "to_dict") and not is_frame(data) and all(isinstance(key, str) for key in data.keys())  # noqa: SIM118
-
-
 T = TypeVar("T")
 NO_PERMISSION = "there is no permission to read it. Ask its owner for that."
 
@@ -65,6 +31,54 @@ _DAMAGE = (
     *(OSError, EOFError, KeyError, RuntimeError, ValueError, TypeError, AssertionError),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
+
+
+@runtime_checkable
+class Frame(Protocol):
+    """A data frame of pandas, Polars or Arrow, all of which export their cells through Arrow's stream protocol."""
+
+    @property
+    def columns(self) -> Any:
+        """A frame has columns, which tells it from a single column, as that exports a stream too."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+def compression_of(path: Path) -> str | None:
+    """Return the suffix that says how the file is compressed, or None."""
+    return path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else None
+
+
+def table_format(path: Path) -> str | None:
+    """Return the kind of table that the file's name says it is, or None for any other file."""
+    return TABLE_FORMATS.get((path.with_suffix("") if compression_of(path) else path).suffix.lower())
+
+
+def is_frame(data: Any) -> bool:
+    """Return whether `data` is a `Frame`."""
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+
+
+def is_table(data: Any) -> bool:
+    """Return whether `data` is in memory, and can be read as a table."""
+    return isinstance(data, Mapping) or is_frame(data) or is_labelled_row(data) or is_records(data)
+
+
+def is_records(data: Any) -> bool:
+    """Return whether `data` is a list with a dictionary for each row, and not with one of arrays for each log."""
+    if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
+        return False
+    return not data[0] or not all(getattr(cells, "ndim", 0) and len(cells) > 1 for cells in data[0].values())
+
+
+def is_several(data: Any) -> bool:
+    """Return whether `data` is a list of datasets, and not one table's list of records."""
+    return isinstance(data, list | tuple) and bool(data) and not is_records(data)
+
+
+def is_labelled_row(data: Any) -> bool:
+    """Return whether `data` is one row of a pandas frame, as `frame.iloc[0]` gives."""
+    return hasattr(data, "to_dict") and not is_frame(data) and all(isinstance(key, str) for key in data.keys())  # noqa: SIM118
 
 
 @contextmanager

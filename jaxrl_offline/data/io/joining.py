@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_limit
-from jaxrl_offline.data.fingerprints import check_no_overlap
+from jaxrl_offline.data.io.overlap import check_no_overlap
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, plain_number
 from jaxrl_offline.data.naming import column_names
@@ -19,12 +19,12 @@ from jaxrl_offline.errors import InputError
 
 
 def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
-    """The episodes of each log in turn. Costs and propensities are kept if every log has them."""
+    """Return one log with the episodes of each in turn. Costs and propensities are kept if every log has them."""
     first = logs[0]
     if len(logs) == 1:
         return first
     for log in logs[1:]:
-        _check_alike(first, log)
+        _check_compatible(first, log)
     check_fits_memory(sum(2 * log.observations.nbytes + log.actions.nbytes for log in logs), "The joined logs take")
 
     def stacked(name: str) -> np.ndarray | None:
@@ -66,7 +66,7 @@ def joined_files(logs: Sequence[ReplayBuffer], may_overlap: bool) -> ReplayBuffe
     if len(logs) > 1 and not may_overlap:
         check_no_overlap(whole, logs)
     seams = np.cumsum([log.episodes for log in logs])[:-1]
-    cut = [seam for seam, (log, after) in zip(seams, pairwise(logs), strict=True) if _goes_on(log, after)]
+    cut = [seam for seam, (log, after) in zip(seams, pairwise(logs), strict=True) if _continues_in(log, after)]
     if not cut:
         return whole
     added = Reading(notes=(f"{len(cut):,} episode(s) go on in the next file, from the state where one file ends.",))
@@ -83,8 +83,8 @@ def joined_files(logs: Sequence[ReplayBuffer], may_overlap: bool) -> ReplayBuffe
     )
 
 
-def _goes_on(log: ReplayBuffer, after: ReplayBuffer) -> bool:
-    """Whether the first row of `after` starts from the very state in which `log` was cut off, and no other row does."""
+def _continues_in(log: ReplayBuffer, after: ReplayBuffer) -> bool:
+    """Return whether the first row of `after`, and no other, starts from the very state in which `log` was cut off."""
     if log.terminated[-1] or log.final_observed is None or not log.final_observed[-1] or log.options.time_limit:
         return False
     if (
@@ -108,7 +108,7 @@ def _named_reading(log: ReplayBuffer) -> Reading:
     return replace(log.reading, skipped=skipped, left_out=left_out)
 
 
-def _check_alike(first: ReplayBuffer, other: ReplayBuffer) -> None:
+def _check_compatible(first: ReplayBuffer, other: ReplayBuffer) -> None:
     def refuse(cause: str) -> InputError:
         return InputError(f"{first.name} cannot be joined with {other.path or 'the other log'}: {cause}")
 
@@ -154,7 +154,7 @@ def _values(log: ReplayBuffer, index: int) -> Labels:
 
 
 def _union(label_sets: Sequence[Labels]) -> Labels:
-    """A label that differs from an earlier log's in letter case alone is that label."""
+    """Return the labels of all the logs. One that differs from an earlier log's in letter case alone is that label."""
     known = label_sets[0]
     for labels in label_sets[1:]:
         new = [label for label, code in zip(labels, translation(labels, known), strict=True) if np.isnan(code)]
@@ -163,6 +163,7 @@ def _union(label_sets: Sequence[Labels]) -> Labels:
 
 
 def _recoded(observations: np.ndarray, old: Schema | None, new: Schema | None) -> np.ndarray:
+    """Return the observations with their text categories coded as in the `new` schema."""
     if old is None or new is None:
         return observations
     observations = observations.copy()
@@ -189,7 +190,7 @@ def _joined_actions(logs: Sequence[ReplayBuffer]) -> tuple[np.ndarray, ActionSpa
 
 
 def _joined_groups(logs: Sequence[ReplayBuffer]) -> np.ndarray | None:
-    """Groups of different logs count as different."""
+    """Return each episode's group, with the groups of different logs kept apart."""
     if all(log.groups is None for log in logs):
         return None
     parts = [np.arange(log.episodes) if log.groups is None else log.groups for log in logs]

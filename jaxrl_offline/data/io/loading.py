@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
+
+from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import unexplained_repeats
 from jaxrl_offline.data.io import array_files, minari_datasets
-from jaxrl_offline.data.io.array_files import buffer_from_flat, keys_by_role
+from jaxrl_offline.data.io.flat_layout import buffer_from_flat, keys_by_role
 from jaxrl_offline.data.io.formats import (
     HDF5_SUFFIXES,
     NO_PERMISSION,
     TABLE_FORMATS,
+    Frame,
     is_frame,
     is_records,
     is_several,
@@ -22,37 +25,67 @@ from jaxrl_offline.data.io.formats import (
     table_format,
 )
 from jaxrl_offline.data.io.joining import joined_files
-from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.options import ActionKind, DataOptions, DateOrder, DecimalMark, EpisodeEnd, IdScope, RewardKind
 from jaxrl_offline.data.outcomes import MAX_CHANCE
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.settings import Count, validating
 
-# A file or folder, a Minari id, a pandas, Polars or Arrow frame, a dictionary of flat arrays, or a list of such.
-Data: TypeAlias = Any
+Data: TypeAlias = SkipValidation[str | os.PathLike[str] | Frame | Mapping[str, Any] | Sequence[Any]]
+"""A log's source is a path, a Minari id, a frame, a dictionary of flat arrays, or a list of such."""
+
+# `DataOptions` checks these, and also takes other collections of names, such as a pandas index.
+ColumnNames: TypeAlias = SkipValidation[str | Sequence[str] | None]
 
 
+@validating
 def load_dataset(
-    source: Data,
+    source: SkipValidation[ReplayBuffer | Data],
     *,
-    actions: Literal["discrete", "continuous"] | None = None,
-    episode_end: Literal["terminal", "timeout"] | None = None,
-    time_limit: int | None = None,
-    columns: Mapping[str, str | Sequence[str] | None] | None = None,
-    categorical: str | Sequence[str] = (),
+    actions: ActionKind | None = None,
+    episode_end: EpisodeEnd | None = None,
+    time_limit: Count | None = None,
+    columns: Mapping[str, ColumnNames] | None = None,
+    categorical: ColumnNames = (),
     one_step: bool = False,
-    decimal: Literal["point", "comma"] | None = None,
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    decimal: DecimalMark | None = None,
+    date_order: DateOrder | None = None,
     minimize: bool = False,
-    rewards: Literal["steps", "final"] | None = None,
-    costs: Literal["steps", "final"] | None = None,
-    ids: Literal["shared", "separate"] | None = None,
+    rewards: RewardKind | None = None,
+    costs: RewardKind | None = None,
+    ids: IdScope | None = None,
     all_rows: bool = False,
 ) -> ReplayBuffer:
-    """Read a table or frame, an HDF5 or NPZ file, a Minari id or folder, a BCQ buffer, or a dictionary of arrays.
+    """Read a log from files, a frame or a dictionary of arrays.
 
-    A list of these is joined into one log. `columns` names a table's columns by role, as in
-    `{"obs": ["age", "lab_*"], "reward": "outcome"}`.
+    Where the log leaves its meaning open, it is refused with the option that settles the question. Nothing is ever
+    unpickled, and no simulator is run.
+
+    Args:
+        source: A CSV, TSV, Parquet or JSON Lines table; a pandas, Polars or Arrow frame; a list with a dictionary for
+            each row; an HDF5 or NPZ file; a Minari id or folder; a buffer saved by the BCQ authors' code; or a
+            dictionary of arrays under D4RL's keys. A list of sources is joined into one log.
+        actions: The kind of action. By default the values decide.
+        episode_end: How to read an episode's end that has no termination flag.
+        time_limit: The number of steps after which episodes are cut, if the log does not mark its time-outs.
+        columns: A table's column names or `*` patterns by role, such as `{"obs": ["age", "lab_*"], "reward": "paid"}`.
+            A role that is left out takes the column of its own name, and one that is `None` takes no column.
+        categorical: The columns that hold categories, even if their cells look like numbers or dates.
+        one_step: Treat each row of a table as a whole episode.
+        decimal: The decimal mark, for numbers such as 1,234.
+        date_order: The order of day, month and year, for dates such as 01/02/2024.
+        minimize: Treat a lower return as better.
+        rewards: `"steps"` if each row holds its own reward, or `"final"` if the column holds the episode's outcome.
+        costs: The same choice for the costs.
+        ids: `"shared"` if an id means the same in all the tables of a list, or `"separate"` if each has its own.
+        all_rows: Keep even the rows that seem to hold no decision, or to repeat those of another source.
+
+    Returns:
+        The log, in its own units, with a scaling fitted to it. `inspect` shows how it was understood.
+
+    Raises:
+        InputError: If the log is damaged, ambiguous or too large for the memory.
     """
-    options = DataOptions().updated(
+    options = DataOptions.parse(
         {
             "actions": actions,
             "episode_end": episode_end,
@@ -73,6 +106,7 @@ def load_dataset(
 
 
 def as_buffer(data: ReplayBuffer | Data, options: DataOptions | None = None) -> ReplayBuffer:
+    """Return the data as a buffer, reading it first unless it is one already."""
     options = options or DataOptions()
     if isinstance(data, ReplayBuffer):
         return _with_options(data, options)
@@ -88,7 +122,7 @@ def as_remembered(data: ReplayBuffer | Data, options: DataOptions, changes: Mapp
 
 
 def is_table_source(data: Data) -> bool:
-    """Whether `data` is a table, or a list of nothing but tables."""
+    """Return whether `data` is a table, or a list of nothing but tables."""
     return all(
         is_frame(part) or is_records(part) or (isinstance(part, str | os.PathLike) and table_format(Path(part)))
         for part in _flattened(data)
@@ -150,6 +184,7 @@ def _read_arrays(data: ReplayBuffer | Data, options: DataOptions) -> ReplayBuffe
 
 
 def _read(path: Path, options: DataOptions) -> ReplayBuffer:
+    """Read a file, folder or Minari id that is no table."""
     if folder := minari_datasets.data_folder(path):
         return minari_datasets.read_minari(folder, options)
     if prefix := array_files.bcq_prefix(path):

@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import PLURALS, optional_columns
-from jaxrl_offline.data.io.array_files import check_hdf5_size, end_to_end
+from jaxrl_offline.data.io.array_files import check_hdf5_size
 from jaxrl_offline.data.io.arrays import array_keywords, from_arrays, with_action_bounds
+from jaxrl_offline.data.io.flat_layout import end_to_end
 from jaxrl_offline.data.io.formats import read_lazily, reading_bytes
 from jaxrl_offline.data.io.saving import appearing_whole
 from jaxrl_offline.data.limits import check_fits_memory
@@ -23,29 +24,8 @@ from jaxrl_offline.errors import InputError
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
 
-def data_folder(path: Path) -> Path | None:
-    """Where the metadata is, given a dataset's folder, its data folder or a file in that."""
-    candidates = [path.parent] if path.name in ("main_data.hdf5", "metadata.json") else [path / "data", path]
-    return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
-
-
-def is_id(name: str) -> bool:
-    return bool(_ID.fullmatch(name))
-
-
-def folder_of(dataset_id: str) -> Path:
-    return Path(minari_library().storage.get_dataset_path(dataset_id))
-
-
-def minari_library() -> ModuleType:
-    try:
-        import minari
-    except ImportError:
-        raise InputError("Minari datasets need the extra: pip install 'jaxrl-offline[minari]'.") from None
-    return minari
-
-
 def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
+    """Read the Minari dataset whose metadata is in `folder`, with nested observations flattened."""
     from jaxrl_offline.data.structured import FlatObservations, action_kind
 
     storages = minari_library().dataset.minari_storage.MinariStorage
@@ -90,6 +70,43 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
     return buffer.replace(reading=buffer.reading.merged(reading))
 
 
+def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) -> None:
+    """Write a log of `env` as a Minari dataset. It must hold whole episodes, with next observations."""
+    minari = minari_library()
+    with appearing_whole(folder.absolute()) as draft:  # minari cannot size a relative folder.
+        draft.mkdir()
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            draft / "data", env.observation_space, env.action_space, _storable(env.spec), data_format="hdf5"
+        )
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
+        storage.update_episodes(_episode_buffers(buffer, env))
+
+
+def data_folder(path: Path) -> Path | None:
+    """Return the folder with the metadata, given a dataset's folder, its data folder or a file in that, or None."""
+    candidates = [path.parent] if path.name in ("main_data.hdf5", "metadata.json") else [path / "data", path]
+    return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
+
+
+def is_id(name: str) -> bool:
+    """Return whether the name has the form of a Minari id, such as D4RL/door/human-v2."""
+    return bool(_ID.fullmatch(name))
+
+
+def folder_of(dataset_id: str) -> Path:
+    """Return where Minari keeps the dataset with this id, whether or not it exists."""
+    return Path(minari_library().storage.get_dataset_path(dataset_id))
+
+
+def minari_library() -> ModuleType:
+    """Import minari, or refuse with the command that installs it."""
+    try:
+        import minari
+    except ImportError:
+        raise InputError("Minari datasets need the extra: pip install 'jaxrl-offline[minari]'.") from None
+    return minari
+
+
 def _check_size(path: Path) -> None:
     """Measure the arrays themselves, as the metadata may be wrong."""
     import h5py
@@ -110,7 +127,7 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
     shapes = {name: np.shape(episode[name])[:1] for name in ("actions", "terminations", "truncations")}
     if short := [name for name, shape in shapes.items() if shape != (steps,)]:
         raise InputError(f"episode {episode['id']} has {steps:,} rewards, but not as many {short[0]}. Remove it.")
-    if problem := flat.misfit(episode["observations"], steps + 1):
+    if problem := flat.mismatch(episode["observations"], steps + 1):
         raise InputError(
             f"episode {episode['id']} has {steps:,} steps, so it needs {steps + 1:,} observations, with the one after "
             f"its last action, but {problem}. Add what is missing, or remove the episode."
@@ -131,20 +148,8 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
     return arrays | {plural: np.ravel(infos[role])[-steps:] for role, plural in PLURALS.items() if role in infos}
 
 
-def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) -> None:
-    """`buffer` holds whole episodes of `env`, with next observations."""
-    minari = minari_library()
-    with appearing_whole(folder.absolute()) as draft:  # minari cannot size a relative folder.
-        draft.mkdir()
-        storage = minari.dataset.minari_storage.MinariStorage.new(
-            draft / "data", env.observation_space, env.action_space, _storable(env.spec), data_format="hdf5"
-        )
-        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
-        storage.update_episodes(_episode_buffers(buffer, env))
-
-
 def _storable(spec: Any) -> Any:
-    """An environment that was registered with a class, and not its name, has no JSON form."""
+    """Return the environment's spec, or None if it has no JSON form, as when it was registered with a class."""
     try:
         return spec if spec and spec.to_json() else None
     except (TypeError, ValueError):

@@ -17,17 +17,19 @@ from jaxrl_offline.data.naming import action_names, column_names
 from jaxrl_offline.errors import InputError
 
 _HDF5_ARRAY_BYTES = 4096
-"""More than HDF5 adds to each array. Minari stores each episode's arrays apart."""
+"""This is more than HDF5 adds to each array. Minari stores each episode's arrays apart."""
 
 
 @dataclass(frozen=True)
 class Destination:
+    """A destination is the path to which a log will be written, with its id if it is a Minari dataset."""
+
     path: Path
     minari_id: str | None = None
 
     @classmethod
     def of(cls, name: str | os.PathLike[str]) -> Self:
-        """Checked before collecting, which can take long. A dataset is never overwritten."""
+        """Check a dataset's name, before the collecting that can take long. A dataset is never overwritten."""
         path, text = output_path(name), os.fspath(name)
         if minari_datasets.is_id(text) and not ("/" in text and Path(path.parts[0]).is_dir()):
             destination = cls(minari_datasets.folder_of(text), text)
@@ -50,7 +52,7 @@ class Destination:
         return destination
 
     def write(self, buffer: ReplayBuffer, env: Any) -> None:
-        """`buffer` is a log of `env`: numbers only, with every next observation."""
+        """Write a log of `env`, which must hold only numbers, and every next observation."""
         if self.minari_id:
             arrays_per_episode = 8 + len(jax.tree.leaves(env.observation_space.sample()))
             _check_room_for_hdf5(buffer, self.path, arrays=buffer.episodes * arrays_per_episode)

@@ -1,6 +1,8 @@
-"""Cells as numbers and flags, however they are spelled."""
+"""Read a table's cells as numbers, flags or labels, however they are spelled."""
 
-from datetime import datetime
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data.io.tables.table import EMPTY_SPELLINGS, Table, as_mask
-from jaxrl_offline.data.names import quoted
+from jaxrl_offline.data.names import loosely, plain_number, quoted, tidy
+from jaxrl_offline.data.schema import Labels, are_text, translation
 
 _SPACES = "[ '\u2019\u00a0\u202f\u2009]"
 # For each decimal mark: the mark, and the one that may then stand between thousands.
@@ -18,9 +21,9 @@ _PATTERNS = {
     r"([eE][+-]?\d+)?$"
     for name, (mark, group) in _MARKS.items()
 }
-_DRESSED_NUMBER = r"^[-+(]?\s*(\p{Sc}\s*[-+]?\d[\d.,\s]*|\d[\d.,\s]*(\p{Sc}|%))\)?$"
-# A number with a unit. A few such, like "250 mg", are taken for labels.
-_MEASURE = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}$"
+_MONEY_OR_PERCENT = r"^[-+(]?\s*(\p{Sc}\s*[-+]?\d[\d.,\s]*|\d[\d.,\s]*(\p{Sc}|%))\)?$"
+# A column with only a few such values, like "250 mg", holds labels.
+_NUMBER_WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}$"
 # A record, a list or a tuple of fractions, as JSON, Python or NumPy write them.
 _RECORD = r"""^\[?\s*\{\s*["'].*\}\s*\]?$|^\{\}$"""
 _LIST = r"(?s)^((array|tensor)\()?\[.*\](,.*\)|\))?$|^\(.*\d\.\d.*\)$"
@@ -30,15 +33,20 @@ _FLAG_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0}
 _SHORT_FLAG_WORDS = {"t": 1, "f": 0, "y": 1, "n": 0}
 
 
+FORMULA_STARTS = ("=", "+", "-", "@")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{4}")
+
+
 class NumberReader:
-    """Reads a table's columns as float64, with NaN for empty cells."""
+    """A number reader converts a table's columns to float64, with NaN for empty cells."""
 
     def __init__(self, table: Table, decimal: str | None) -> None:
         self._table, self._decimal = table, decimal
         self._parts = [NumberReader(part, decimal) for part in table.parts]
 
     def numbers(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray:
-        """A column that must hold numbers. Flags count as 0 and 1."""
+        """Read a column that must hold numbers, none of them beyond `largest`. Flags count as 0 and 1."""
         values = self.numbers_if_all_are(column, largest)
         if values is None:
             values = self._words(column, _FLAG_WORDS | _SHORT_FLAG_WORDS)
@@ -48,7 +56,7 @@ class NumberReader:
         return values
 
     def numbers_unless_words(self, column: str, flags: bool = True) -> np.ndarray | None:
-        """None for a column of words. One that mixes numbers and words is refused."""
+        """Read a column of numbers, or return None for one of words. One that mixes the two is refused."""
         values = self.numbers_if_all_are(column)
         if values is None and flags:
             values = self._words(column, _FLAG_WORDS)
@@ -57,6 +65,7 @@ class NumberReader:
         return values
 
     def flags(self, column: str) -> np.ndarray:
+        """Read a column that must hold a flag on every row."""
         values = self.numbers_if_all_are(column)
         if values is None:
             values = self._words(column, _FLAG_WORDS | _SHORT_FLAG_WORDS, strict=False)
@@ -65,6 +74,7 @@ class NumberReader:
         return values == 1
 
     def numbers_if_all_are(self, column: str, largest: float = _FLOAT32_MAX) -> np.ndarray | None:
+        """Read a column of numbers, or return None if any cell holds something else."""
         if self._parts:
             parts = [reader.numbers_if_all_are(column, largest) for reader in self._parts]
             return None if any(part is None for part in parts) else np.concatenate(parts)  # type: ignore[arg-type]
@@ -85,6 +95,7 @@ class NumberReader:
         return values
 
     def _parsed(self, column: str) -> np.ndarray | None:
+        """Parse text as numbers with either decimal mark. Return None if neither fits, and refuse an unclear mark."""
         cells = self._table.columns[column]
         plain = _cast(cells)
         # Where commas separate cells, or JSON does, 1.234 can only be what it seems.
@@ -116,7 +127,7 @@ class NumberReader:
 
     @cached_property
     def _evident_mark(self) -> str | None:
-        """The decimal mark, if columns that can be read in only one way agree on it."""
+        """Return the decimal mark, if the columns that can be read in only one way agree on it."""
         evident = set()
         for column in filter(self._table.is_text, self._table.columns):
             cells = _cleaned(self._table.columns[column])
@@ -125,7 +136,7 @@ class NumberReader:
         return evident.pop() if len(evident) == 1 else None
 
     def _words(self, column: str, meanings: dict[str, int], strict: bool = True) -> np.ndarray | None:
-        """The words' meanings. A cell that is none of them gives None if `strict`, and otherwise NaN."""
+        """Return the words' meanings. A cell that is none of them gives None if `strict`, and otherwise NaN."""
         cells = pc.utf8_lower(_cleaned(self._table.text(column)))
         positions = pc.index_in(cells, pa.array(list(meanings), cells.type))
         if strict and positions.null_count > cells.null_count:
@@ -133,6 +144,7 @@ class NumberReader:
         return np.asarray(pa.array(list(meanings.values()), pa.float64()).take(positions))
 
     def _refuse_stray_cells(self, column: str, can_be_labels: bool) -> None:
+        """Refuse the first cell that keeps a column from being numeric, unless it may hold labels and is all words."""
         table, cells = self._table, _cleaned(self._table.text(column))
         filled = as_mask(pc.is_valid(cells))
         is_number = max(
@@ -146,8 +158,10 @@ class NumberReader:
                 "Lines or Parquet with real lists and records, which are split into columns."
             )
             table.refuse(filled, column, advice + as_labels)
-        if _all_match(cells, _DRESSED_NUMBER) or (_all_match(cells, _MEASURE) and len(pc.unique(cells)) > FEW_LABELS):
-            advice = ". Write amounts as plain numbers, one to a column, without a unit, % or a currency."
+        if _all_match(cells, _MONEY_OR_PERCENT) or (
+            _all_match(cells, _NUMBER_WITH_UNIT) and len(pc.unique(cells)) > FEW_LABELS
+        ):
+            advice = ". Write plain numbers, one to a column, without a unit, % or a currency."
             table.refuse(filled, column, advice + as_labels)
         if can_be_labels and not is_number.any():
             return
@@ -161,8 +175,85 @@ class NumberReader:
         )
 
 
+@dataclass(frozen=True)
+class Categorical:
+    """A categorical column holds each cell's position in its distinct `labels`, with -1 for an empty cell."""
+
+    positions: np.ndarray
+    labels: Labels
+
+    def coded(self, labels: Labels) -> np.ndarray:
+        """Return the cells' codes in a column with these `labels`, with NaN where a cell is empty or unknown."""
+        return np.append(translation(self.labels, labels), np.float32(np.nan))[self.positions]
+
+
+def text_labels(
+    table: Table, column: str, *, literal: bool, limit: int | None = None, key: Callable[[str], object] = str
+) -> Categorical:
+    """Read a column as text labels, sorted by `key`, and refuse more than `limit` of them.
+
+    With `literal`, "NA" is a label like any other, and labels may differ in letter case alone.
+    """
+    cells = table.text(column)
+    distinct = pc.unique(cells)
+    if limit and len(distinct) > 10 * limit:  # Before the slow part. Tidying may still merge a few.
+        _check_count(table, column, len(distinct), limit)
+    spelled = [_label(text or "", from_delimited=table.separator is not None) for text in distinct.to_pylist()]
+    kept = {label for label in spelled if label and (literal or label.lower() not in EMPTY_SPELLINGS)}
+    _check_count(table, column, len(kept), limit)
+    labels = tuple(sorted(kept, key=key))  # type: ignore[arg-type]
+    position = {label: index for index, label in enumerate(labels)}
+    by_distinct = np.array([position.get(label, -1) for label in spelled], np.int32)
+    result = Categorical(by_distinct[np.asarray(pc.index_in(cells, distinct))], labels)
+    if not literal:
+        _refuse_misspellings(table, column, result)
+    return result
+
+
+def ids(table: Table, column: str, *, literal: bool) -> Categorical:
+    """Read a column of ids. They are sorted by length first, so that whole numbers come in their own order."""
+    return text_labels(table, column, literal=literal, key=lambda label: (len(label), label))
+
+
+def offline_flags(table: Table, column: str, needed: np.ndarray | bool = True) -> np.ndarray:
+    """Return whether each row's regime is offline. The rows that `needed` marks must have a regime."""
+    offline = text_labels(table, column, literal=True).coded(("online", "offline"))
+    advice = '. A regime is "offline" or "online": use those words. If this is no regime, pass --column regime=.'
+    table.refuse(np.isnan(offline) & needed, column, advice)
+    return offline == 1
+
+
+def number_labels(values: np.ndarray) -> Categorical:
+    """Return numbers as a categorical column, in which NaN is an empty cell."""
+    known = ~np.isnan(values)
+    distinct = np.unique(values[known])
+    return Categorical(np.where(known, np.searchsorted(distinct, values), -1), tuple(map(plain_number, distinct)))
+
+
+def categories(table: Table, reader: NumberReader, column: str, *, literal: bool, limit: int) -> Categorical:
+    """Read a column as categories. Numbers stay numbers if float32 can tell them apart, but 007 is text."""
+    values = reader.numbers_if_all_are(column) if table.columns[column].type != "bool" else None
+    if values is not None and not _has_leading_zeros(table, column):
+        distinct = np.unique(values[~np.isnan(values)])
+        _check_count(table, column, len(distinct), limit)
+        result = number_labels(values)
+        if len(set(result.labels)) == len(distinct) and (np.abs(distinct) <= 2**24).all():
+            return result
+    result = text_labels(table, column, literal=literal and values is None, limit=limit)
+    if not literal and result.labels and all(_DATE.match(str(label)) for label in result.labels):
+        raise _dates_error(table, column)
+    return result
+
+
+def merged_labels(table: Table, columns: Sequence[str], parts: Sequence[Categorical], limit: int) -> Labels:
+    """Return all the labels of columns that mean the same, such as an observation's and the next one's."""
+    labels = {label for part in parts for label in part.labels}
+    _check_count(table, columns[0], len(labels), limit)
+    return tuple(sorted(map(str, labels) if any(are_text(part.labels) for part in parts) else labels))  # type: ignore[return-value]
+
+
 def _cleaned(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Trimmed, with plain minus signs, and null where empty."""
+    """Return the cells trimmed, with plain minus signs, and null where they are empty."""
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
     empty = pc.is_in(pc.ascii_lower(cells), pa.array(EMPTY_SPELLINGS, cells.type))
     return pc.if_else(empty, pa.scalar(None, cells.type), cells)
@@ -180,102 +271,49 @@ def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (cells[:1000], cells))
 
 
-_TIMESTAMP = (
-    r"(?i)^(?P<date>.+?)(?:[T ,:]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
-)
-_PLAIN_FORMATS = (
-    *("%Y %m %d", "%Y %m", "%Y %b %d", "%d%b%Y", "%d %b %y", "%A %B %d %Y", "%A %d %B %Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y"),
-)
-_FORMATS_BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-_PUNCTUATION = str.maketrans("-/.,", "    ")
-_NOT_A_TIME = (
-    ", which is neither a number nor a date such as 2024-01-31 08:30. Correct it, or remove the row if it holds "
-    "units, totals or notes."
-)
-_EMPTY = ". Fill it in, or remove the row if it holds units, totals or notes."
+def _label(text: str, from_delimited: bool) -> str:
+    text = tidy(text)
+    if from_delimited and text.startswith("'") and text[1:].startswith(FORMULA_STARTS):
+        return text[1:]  # As our own writer keeps it from being a formula.
+    whole = _WHOLE_NUMBER.fullmatch(text) if text.endswith((".0", ",0")) else None
+    return whole[1] if whole else text
 
 
-def step_readings(table: Table, reader: NumberReader, column: str, date_order: str | None) -> list[np.ndarray]:
-    """Every way to read the column. There are several only where day and month could be swapped."""
-    cells = table.columns[column]
-    table.refuse(as_mask(pc.is_null(cells)), column, _EMPTY)
-    if pa.types.is_temporal(cells.type):
-        return [np.asarray(cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64()), np.int64)]
-    # Nanoseconds since 1970 are too long for float64.
-    if (table.is_text(column) or pa.types.is_integer(cells.type)) and (
-        whole := _cast_to(cells, pa.int64())
-    ) is not None:
-        return [whole]
-    values = reader.numbers_if_all_are(column)
-    if values is not None:
-        table.refuse(np.isnan(values), column, _EMPTY)
-        return [values]
-
-    text = pc.utf8_trim_whitespace(table.text(column))
-    table.refuse(as_mask(pc.equal(text, "")), column, _EMPTY)
-    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-        if (instants := _cast_to(text, kind)) is not None:
-            return [instants]
-    if 2 * as_mask(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$")).sum() >= table.rows:
-        reader.numbers(column)  # Names the stray cell.
-    return _timestamps(table, column, text, date_order)
+def _refuse_misspellings(table: Table, column: str, labelled: Categorical) -> None:
+    """Refuse labels that differ only by a typing slip, naming a row with the rarer one."""
+    seen: dict[str, int] = {}
+    for position, label in enumerate(labelled.labels):
+        twin = seen.setdefault(loosely(str(label)), position)
+        if twin != position:
+            rare, usual = sorted((position, twin), key=lambda at: (labelled.positions == at).sum())
+            table.refuse(
+                labelled.positions == rare,
+                column,
+                f", and {quoted(labelled.labels[usual])} elsewhere. Spell them alike, or pass --categorical "
+                f"{quoted(column)} if they really differ.",
+            )
 
 
-def _cast_to(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
-    try:
-        cells[:100].cast(kind)
-        return np.asarray(cells.cast(kind).cast(pa.int64()))
-    except pa.ArrowInvalid:
-        return None
+def _check_count(table: Table, column: str, count: int, limit: int | None) -> None:
+    if limit and count > limit:
+        if _DATE.match(table.cell(0, column)):
+            raise _dates_error(table, column)
+        raise table.column_error(
+            column,
+            f"has {count:,} different labels; the limit is {limit:,}. Merge rare ones, or leave the column out if it "
+            "holds ids or free text.",
+        )
 
 
-def _timestamps(table: Table, column: str, text: pa.ChunkedArray, date_order: str | None) -> list[np.ndarray]:
-    """Microseconds, under each order of day and month that fits every cell."""
-    parts = pc.extract_regex(pc.replace_substring_regex(text, r"[\s\p{Z}]+", " "), _TIMESTAMP)
-    table.refuse(as_mask(pc.is_null(parts)), column, _NOT_A_TIME)
-    dates = pc.struct_field(parts, "date")
-    distinct = pc.unique(dates)
-    positions = np.asarray(pc.index_in(dates, distinct))
-    days: dict[str, list[int]] = {order: [] for order in ([date_order] if date_order else _FORMATS_BY_ORDER)}
-    for position, date in enumerate(distinct.to_pylist()):
-        for order, numbers in days.items():
-            numbers.append(_day_number(date, order))
-        if not any(numbers[-1] for numbers in days.values()):
-            advice = f", which is not a date in the order {date_order}. Check --date-order." if date_order else None
-            table.refuse(positions == position, column, advice or _NOT_A_TIME)
-
-    fitting = {tuple(numbers) for numbers in days.values() if all(numbers)}
-    if not fitting:
-        likeliest = np.array(max(days.values(), key=np.count_nonzero))
-        advice = ", with day and month in another order than other rows. Write all dates as 2024-01-31."
-        table.refuse(likeliest[positions] == 0, column, advice)
-    clock = _microseconds_of_day(table, column, parts)
-    return [np.array(numbers, np.int64)[positions] * 86_400_000_000 + clock for numbers in sorted(fitting)]
+def _dates_error(table: Table, column: str) -> Exception:
+    return table.column_error(
+        column,
+        "holds dates, which are not features. Use a number made from them, such as the hour or the days since the "
+        f"start, or pass --categorical {quoted(column)}.",
+    )
 
 
-def _day_number(date: str, order: str) -> int:
-    """0 if `date` is no date in this order."""
-    for form in (*_PLAIN_FORMATS, *_FORMATS_BY_ORDER[order]):
-        try:
-            return datetime.strptime(date.translate(_PUNCTUATION).strip(), form).toordinal()
-        except ValueError:
-            continue
-    return 0
-
-
-def _microseconds_of_day(table: Table, column: str, parts: pa.ChunkedArray) -> np.ndarray:
-    def number(name: str) -> np.ndarray:
-        digits = pc.utf8_lpad(pc.replace_substring(pc.struct_field(parts, name), ",", "."), 1, "0")
-        return np.asarray(digits.cast(pa.float64()))
-
-    def has(name: str, text: str) -> np.ndarray:
-        return as_mask(pc.equal(pc.ascii_upper(pc.struct_field(parts, name)), text))
-
-    hour, on_24_hours, without_zone = number("hour"), has("half", ""), has("zone", "")
-    table.refuse(hour > np.where(on_24_hours, 24, 12), column, _NOT_A_TIME)
-    table.refuse(without_zone != without_zone[0], column, ". Give a time zone on every row or on none.")
-    hour = np.where(on_24_hours, hour, hour % 12 + 12 * has("half", "PM"))
-    offset = np.where(has("sign", "-"), -1, 1) * (60 * number("zone_hour") + number("zone_minute"))
-    return np.round(1e6 * (60 * (60 * hour + number("minute") - offset) + number("second"))).astype(np.int64)
+def _has_leading_zeros(table: Table, column: str) -> bool:
+    if not table.is_text(column):
+        return False
+    return bool(as_mask(pc.match_substring_regex(pc.unique(table.columns[column]), r"^\s*0\d")).any())

@@ -1,4 +1,4 @@
-"""A table's observation columns as one array, with the schema that explains it."""
+"""Read the columns that make up a decision: its observation, its action, the action mask and a target policy."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxrl_offline.data.io.columns import are_one_hot
-from jaxrl_offline.data.io.tables.cells import NumberReader
-from jaxrl_offline.data.io.tables.labels import Labelled, categories, merged
+from jaxrl_offline.data.io.tables.cells import Categorical, NumberReader, categories, merged_labels
 from jaxrl_offline.data.io.tables.roles import Roles
 from jaxrl_offline.data.io.tables.table import Table
 from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_DISCRETE_ACTIONS
@@ -17,14 +16,26 @@ from jaxrl_offline.data.names import folded, listed, natural_key, plain_number, 
 from jaxrl_offline.data.schema import Column, codes_of, translation
 from jaxrl_offline.errors import InputError
 
-# Each holds a column in float64 and several copies of its text.
+# Each thread holds a column in float64 and several copies of its text.
 MAX_THREADS = 4
+
+
+MIN_CONTINUOUS_VALUES = 100
+"""Actions with fractions are continuous once they have this many values, or seldom repeat."""
+
+
+# Probabilities saved with two decimals are off by up to half a hundredth each.
+ROUNDING = 0.005
+MAX_ROUNDING = 0.05
 
 
 def read_observations(
     table: Table, reader: NumberReader, roles: Roles, allowed: list[str]
 ) -> tuple[list[Column], np.ndarray, np.ndarray | None]:
-    """Columns, observations and any next observations, in the file's order. The next ones' `allowed` flags are 0."""
+    """Return the columns, the observations and any next observations, in the file's order.
+
+    The `allowed` flags follow the features. In the next observations they are left at 0.
+    """
     sides = [roles.columns[role] for role in ("obs", "next_obs") if role in roles.columns]
     # Column-major, so that filling a column does not stride through the whole array.
     arrays = [np.zeros((table.rows, len(sides[0]) + len(allowed)), np.float32, order="F") for _ in sides]
@@ -45,24 +56,8 @@ def read_observations(
     return columns, arrays[0], arrays[1] if len(arrays) > 1 else None
 
 
-def _read_column(
-    table: Table, reader: NumberReader, names: tuple[str, ...], declared: bool
-) -> tuple[Column, list[np.ndarray]]:
-    """One feature, from its column and from the next observation's if there is one."""
-    amounts = None if declared else reader.numbers_unless_words(names[0])
-    if amounts is not None:
-        return Column(names[0]), [amounts, *map(reader.numbers, names[1:])]
-    parts = [categories(table, reader, name, literal=declared, limit=MAX_CATEGORIES) for name in names]
-    labels = merged(table, names, parts, MAX_CATEGORIES)
-    return Column(names[0], labels), [part.coded(labels) for part in parts]
-
-
-# Fractions are taken for amounts once they have this many values, or seldom repeat.
-MANY_AMOUNTS = 100
-
-
-def read_actions(table: Table, reader: NumberReader, roles: Roles, kind: str | None) -> Labelled | np.ndarray:
-    """Labels if discrete; otherwise amounts by row and column, with NaN for empty cells."""
+def read_actions(table: Table, reader: NumberReader, roles: Roles, kind: str | None) -> Categorical | np.ndarray:
+    """Return discrete actions as labels, or continuous ones by row and column, with NaN for empty cells."""
     names = roles.columns["action"]
     declared = any(name in roles.categorical for name in names)
     kind = kind or ("discrete" if declared else _stated_kind(table, reader, roles))
@@ -70,16 +65,16 @@ def read_actions(table: Table, reader: NumberReader, roles: Roles, kind: str | N
         return np.stack([reader.numbers(name) for name in names], axis=1)
 
     # True and false are labels in a single column, and one-hot flags in several.
-    amounts = [None if declared else reader.numbers_unless_words(name, flags=len(names) > 1) for name in names]
-    stacked = np.stack(amounts, axis=1) if all(column is not None for column in amounts) else None  # type: ignore[arg-type]
+    numbers = [None if declared else reader.numbers_unless_words(name, flags=len(names) > 1) for name in names]
+    stacked = np.stack(numbers, axis=1) if all(column is not None for column in numbers) else None  # type: ignore[arg-type]
     if stacked is not None and are_one_hot(stacked, kind):
         return _one_hot_labels(names, stacked.argmax(axis=1))
     if kind is None and stacked is not None:
-        if np.isnan(stacked).any() or _are_amounts(stacked):
+        if np.isnan(stacked).any() or _are_continuous(stacked):
             return stacked
         examples = listed([plain_number(value) for value in np.unique(stacked)], 6)
         raise InputError(
-            f"{table.name}: the actions in {listed(names)} ({examples}) could be choices or amounts. "
+            f"{table.name}: the actions in {listed(names)} ({examples}) could be discrete or continuous. "
             "Pass --actions discrete or --actions continuous."
         )
     if len(names) > 1:
@@ -87,18 +82,18 @@ def read_actions(table: Table, reader: NumberReader, roles: Roles, kind: str | N
             f"{table.name}: a discrete action is one column, not {listed(names)}. Join them into one label, or name "
             "one with --column action=NAME."
         )
-    if amounts[0] is not None and (count := len(np.unique(amounts[0]))) > MAX_DISCRETE_ACTIONS:
+    if numbers[0] is not None and (count := len(np.unique(numbers[0]))) > MAX_DISCRETE_ACTIONS:
         raise table.column_error(
             names[0],
-            f"has {count:,} different actions; the limit is {MAX_DISCRETE_ACTIONS:,}. If they are amounts, pass "
+            f"has {count:,} different actions; the limit is {MAX_DISCRETE_ACTIONS:,}. If they are quantities, pass "
             "--actions continuous.",
         )
     return categories(table, reader, names[0], literal=declared, limit=MAX_DISCRETE_ACTIONS)
 
 
-def allowed_columns(table: Table, names: list[str], actions: Labelled | np.ndarray) -> list[str]:
-    """The column of each action label in turn, then those of actions that were never logged."""
-    if not isinstance(actions, Labelled):
+def allowed_columns(table: Table, names: list[str], actions: Categorical | np.ndarray) -> list[str]:
+    """Return the mask's column for each action label in turn, and then those of actions that were never logged."""
+    if not isinstance(actions, Categorical):
         raise InputError(
             f"{table.name}: {listed(names)} would say which actions are allowed, but the actions are continuous. "
             "Pass --actions discrete, or --column allowed= to ignore them."
@@ -115,47 +110,14 @@ def allowed_columns(table: Table, names: list[str], actions: Labelled | np.ndarr
     return logged + sorted(set(names) - set(logged), key=natural_key)
 
 
-def label_prefix(names: set[str], labels: list[str]) -> str:
-    """What comes before the action's label in most of these column names."""
-    prefixes = {name.removesuffix(label) for name in names for label in labels if name.endswith(label)}
-    return max(sorted(prefixes), key=lambda start: sum(start + label in names for label in labels), default="")
-
-
-def _one_hot_labels(names: list[str], chosen: np.ndarray) -> Labelled:
-    """Name each choice after its column, without the words that all share: "give_drug" becomes "drug"."""
-    start = len(re.sub(r"[^\W_]*$", "", commonprefix(names)))  # noqa: RUF071
-    endings = [name[start:] or name for name in names]
-    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,6}", ending) for ending in endings)
-    logged, positions = np.unique_inverse(chosen)
-    labels, codes = np.unique_inverse(np.array(endings, int if are_numbers else str)[logged])
-    return Labelled(codes[positions], tuple(labels.tolist()))
-
-
-def _stated_kind(table: Table, reader: NumberReader, roles: Roles) -> str | None:
-    if (column := roles.one("action kind")) is None:
-        return None
-    discrete = reader.flags(column)
-    table.refuse(discrete != discrete[0], column, ", unlike the first row. It must be the same on every row.")
-    return "discrete" if discrete[0] else "continuous"
-
-
-def _are_amounts(values: np.ndarray) -> bool:
-    if (values % 1 == 0).all():
-        return False
-    distinct = len(np.unique(values))
-    return values.shape[1] > 1 or distinct >= min(MANY_AMOUNTS, 0.9 * len(values))
-
-
-# Probabilities saved with two decimals are off by up to half a hundredth each.
-ROUNDING = 0.005
-MAX_ROUNDING = 0.05
-
-
 def read_target(
-    table: Table, reader: NumberReader, names: list[str], actions: Labelled | np.ndarray
+    table: Table, reader: NumberReader, names: list[str], actions: Categorical | np.ndarray
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Probabilities by row, for each logged label in turn and then for the others, whose names come second."""
-    if not isinstance(actions, Labelled):
+    """Return a target policy's probabilities by row, and the labels of its actions that were never logged.
+
+    The probabilities are for each logged label in turn, and then for those others.
+    """
+    if not isinstance(actions, Categorical):
         raise InputError(f"{table.name}: probability columns such as {listed(names)} need discrete actions.")
     by_name, labels = {folded(name): name for name in names}, [folded(str(label)) for label in actions.labels]
     # A lone column that is named after an action, such as pi_0, holds its probability even if that is only 0 or 1.
@@ -184,8 +146,51 @@ def read_target(
     return (probabilities / totals).astype(np.float32), tuple(folded(name).removeprefix(prefix) for name in others)
 
 
+def label_prefix(names: set[str], labels: list[str]) -> str:
+    """Return what comes before the action's label in most of these column names."""
+    prefixes = {name.removesuffix(label) for name in names for label in labels if name.endswith(label)}
+    return max(sorted(prefixes), key=lambda start: sum(start + label in names for label in labels), default="")
+
+
+def _read_column(
+    table: Table, reader: NumberReader, names: tuple[str, ...], declared: bool
+) -> tuple[Column, list[np.ndarray]]:
+    """Read one feature from its column, and from the next observation's if there is one."""
+    numbers = None if declared else reader.numbers_unless_words(names[0])
+    if numbers is not None:
+        return Column(names[0]), [numbers, *map(reader.numbers, names[1:])]
+    parts = [categories(table, reader, name, literal=declared, limit=MAX_CATEGORIES) for name in names]
+    labels = merged_labels(table, names, parts, MAX_CATEGORIES)
+    return Column(names[0], labels), [part.coded(labels) for part in parts]
+
+
+def _one_hot_labels(names: list[str], chosen: np.ndarray) -> Categorical:
+    """Name each choice after its column, without the words that all share: "give_drug" becomes "drug"."""
+    start = len(re.sub(r"[^\W_]*$", "", commonprefix(names)))  # noqa: RUF071
+    endings = [name[start:] or name for name in names]
+    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,6}", ending) for ending in endings)
+    logged, positions = np.unique_inverse(chosen)
+    labels, codes = np.unique_inverse(np.array(endings, int if are_numbers else str)[logged])
+    return Categorical(codes[positions], tuple(labels.tolist()))
+
+
+def _stated_kind(table: Table, reader: NumberReader, roles: Roles) -> str | None:
+    if (column := roles.one("action kind")) is None:
+        return None
+    discrete = reader.flags(column)
+    table.refuse(discrete != discrete[0], column, ", unlike the first row. It must be the same on every row.")
+    return "discrete" if discrete[0] else "continuous"
+
+
+def _are_continuous(values: np.ndarray) -> bool:
+    if (values % 1 == 0).all():
+        return False
+    distinct = len(np.unique(values))
+    return values.shape[1] > 1 or distinct >= min(MIN_CONTINUOUS_VALUES, 0.9 * len(values))
+
+
 def _chosen_actions(
-    table: Table, reader: NumberReader, name: str, actions: Labelled
+    table: Table, reader: NumberReader, name: str, actions: Categorical
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Read one column of actions as probabilities of 1 and 0."""
     chosen = categories(table, reader, name, literal=False, limit=MAX_DISCRETE_ACTIONS)

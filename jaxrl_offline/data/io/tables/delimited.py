@@ -1,4 +1,4 @@
-"""CSV and TSV: find the header and the separator, then read cells as text."""
+"""Read CSV and TSV: find the header and the separator, and then keep the cells as text."""
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
@@ -28,22 +28,25 @@ _OPEN_QUOTE = "a quotation mark is not closed, so the rows after it would be los
 
 @dataclass(frozen=True)
 class Layout:
+    """A layout says how a delimited file separates its cells, and where its header is."""
+
     separator: str
     header: list[str]
     header_line: int
-    """The header's last line, from 1."""
+    """This is the header's last line, counting from 1."""
     titles: int
-    """How many lines with text stand above it."""
+    """This many lines with text stand above the header."""
 
 
 def delimited_source(path: Path, opener: Opener, expected: Sequence[str]) -> Source:
+    """Open a delimited file, whose header is the row that best fits the `expected` names and patterns."""
     head = list(islice(lines_of(path, opener), HEADER_SEARCH_LINES))
     layout = _find_layout(str(path), head, expected)
     return Source(str(path), layout.header, partial(_read, path, opener, layout))
 
 
 def _records(name: str, lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Rows that are not empty, each with its last line."""
+    """Return the rows that are not empty, each with the number of its last line."""
     reader, records = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     try:
         for cells in reader:
@@ -56,7 +59,7 @@ def _records(name: str, lines: Sequence[str], separator: str) -> list[tuple[int,
 
 
 def _find_layout(name: str, head: list[str], expected: Sequence[str]) -> Layout:
-    """The header is the first row that holds the most of the `expected` names, under any separator."""
+    """Take for the header the first row that holds the most of the `expected` names, under any separator."""
     if any("\0" in line for line in head[:1]):
         raise not_utf8(name)
     exact = {folded(pattern) for pattern in expected if "*" not in pattern}
@@ -94,7 +97,7 @@ def _read(path: Path, opener: Opener, layout: Layout, wanted: Sequence[str]) -> 
     _check_lines(name, opener, len(layout.header))
     empty_rows = size = 0
 
-    def on_misfit(row: pa.csv.InvalidRow) -> str:
+    def on_ragged_row(row: pa.csv.InvalidRow) -> str:
         nonlocal empty_rows
         if row.text.strip(f' \t\xa0"{layout.separator}') or empty_rows > MAX_EMPTY_ROWS:
             return "error"
@@ -106,7 +109,7 @@ def _read(path: Path, opener: Opener, layout: Layout, wanted: Sequence[str]) -> 
 
     batches, rows = [], 0
     try:
-        for batch in _batches(opener, layout, on_misfit):
+        for batch in _batches(opener, layout, on_ragged_row):
             filled = _without_empty_rows(batch)
             if (row := _row_with_open_quote(filled, layout.separator)) is not None:
                 raise InputError(f"{name}, {place(rows + row)}: {_OPEN_QUOTE}")
@@ -116,7 +119,7 @@ def _read(path: Path, opener: Opener, layout: Layout, wanted: Sequence[str]) -> 
             check_size(name, size := size + batches[-1].nbytes)
     except pa.ArrowInvalid:
         check_empty_rows(name, empty_rows)
-        _explain(name, opener, layout)
+        _refuse_bad_row(name, opener, layout)
         with reading_bytes(name):
             raise
     if not rows:
@@ -135,11 +138,11 @@ def _check_lines(name: str, opener: Opener, width: int) -> None:
                 raise InputError(f"{name}: most of its lines are empty, or far shorter than the header. Remove them.")
 
 
-def _batches(opener: Opener, layout: Layout, on_misfit: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
-    """Yield the rows as text. `on_misfit` decides about a row with the wrong number of cells.
+def _batches(opener: Opener, layout: Layout, on_ragged_row: Callable[[Any], str]) -> Iterator[pa.RecordBatch]:
+    """Yield the rows as text. `on_ragged_row` decides about a row with the wrong number of cells.
 
     Arrow's streaming reader must never hold a Python function. One of its threads may be the last to let go of it,
-    and if Python is exiting by then, the process aborts. So from the first misfit on, this thread reads alone.
+    and if Python is exiting by then, the process aborts. So from the first ragged row on, this thread reads alone.
     """
     numbers = [str(position) for position in range(len(layout.header))]
     read = partial(pa.csv.ReadOptions, block_size=MAX_LINE_BYTES, skip_rows=layout.header_line, column_names=numbers)
@@ -150,7 +153,7 @@ def _batches(opener: Opener, layout: Layout, on_misfit: Callable[[Any], str]) ->
             done += len(batch)
             yield batch
     except pa.ArrowInvalid:
-        whole = pa.csv.read_csv(opener(), read(use_threads=False), parse(invalid_row_handler=on_misfit), convert)
+        whole = pa.csv.read_csv(opener(), read(use_threads=False), parse(invalid_row_handler=on_ragged_row), convert)
         yield from whole.slice(done).to_batches()
 
 
@@ -166,7 +169,7 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _row_with_open_quote(batch: pa.RecordBatch, separator: str) -> int | None:
-    """A cell may span lines, but not hold what looks like a whole row."""
+    """Return the first row with an unclosed quote. A cell may span lines, but not hold what looks like a whole row."""
     whole_row = rf"[\r\n]([^\r\n\x{ord(separator):02x}]*\x{ord(separator):02x}){{{min(batch.num_columns - 1, 20)}}}"
     for cells in batch.columns:
         content = cells.buffers()[2].to_pybytes() if cells.buffers()[2] else b""
@@ -178,7 +181,7 @@ def _row_with_open_quote(batch: pa.RecordBatch, separator: str) -> int | None:
 
 
 def _rows_by_line(name: str, opener: Opener, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """The rows that `_read` keeps, each with its first line. Arrow does not count the lines within a cell."""
+    """Yield the rows that `_read` keeps, each with its first line. Arrow does not count the lines within a cell."""
     reader = csv.reader(islice(lines_of(name, opener), layout.header_line, None), delimiter=layout.separator)
     line = layout.header_line + 1
     try:
@@ -190,8 +193,8 @@ def _rows_by_line(name: str, opener: Opener, layout: Layout) -> Iterator[tuple[i
         yield line, []
 
 
-def _explain(name: str, opener: Opener, layout: Layout) -> None:
-    """Find what Arrow stumbled on. Rereading also raises if the text is not UTF-8."""
+def _refuse_bad_row(name: str, opener: Opener, layout: Layout) -> None:
+    """Find and refuse the row that Arrow could not parse. Rereading also raises if the text is not UTF-8."""
     width, any_row = len(layout.header), False
     for line, cells in _rows_by_line(name, opener, layout):
         any_row = True

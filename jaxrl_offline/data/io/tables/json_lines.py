@@ -1,4 +1,4 @@
-"""JSON Lines. Values are kept as their text: Arrow's own reader refuses Python's NaN, and rounds long ids."""
+"""Read JSON Lines. Values are kept as their text, as Arrow's own reader refuses Python's NaN and rounds long ids."""
 
 import json
 from array import array
@@ -26,6 +26,7 @@ _BATCH_CELLS = 1 << 20
 
 
 def json_lines_source(path: Path, opener: Opener) -> Source:
+    """Read a JSON Lines file, with a column for each value in its lists and records."""
     name, lines, batches, size = str(path), array("q"), [], 0
     parents: dict[str, str] = {}
     rows = _rows(name, opener, lines, parents)
@@ -53,7 +54,7 @@ def json_lines_source(path: Path, opener: Opener) -> Source:
 
 
 def _rows(name: str, opener: Opener, lines: "array[int]", parents: dict[str, str]) -> Iterator[dict[str, str | None]]:
-    """Flat rows. Notes each one's line in `lines`, and each column's key in `parents`."""
+    """Yield flat rows, and note each one's line in `lines` and each column's top-level key in `parents`."""
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
     for number, line in enumerate(lines_of(name, opener), 1):
         if not line.strip():

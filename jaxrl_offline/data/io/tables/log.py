@@ -1,4 +1,4 @@
-"""From a table with one row per decision to a buffer."""
+"""Turn a table with one row for each decision into a buffer."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -8,13 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.episodes import rows_follow
 from jaxrl_offline.data.io.arrays import assemble, cut_at, following
 from jaxrl_offline.data.io.columns import propensity_rule, valid_propensities
 from jaxrl_offline.data.io.formats import is_table
-from jaxrl_offline.data.io.tables import ordering
-from jaxrl_offline.data.io.tables.cells import NumberReader, step_readings
+from jaxrl_offline.data.io.stray_rows import RawRows
+from jaxrl_offline.data.io.tables import ordering, totals
+from jaxrl_offline.data.io.tables.cells import Categorical, NumberReader, ids, offline_flags
 from jaxrl_offline.data.io.tables.decisions import allowed_columns, read_actions, read_observations, read_target
-from jaxrl_offline.data.io.tables.labels import Labelled, ids, offline_flags
+from jaxrl_offline.data.io.tables.ordering import step_readings
 from jaxrl_offline.data.io.tables.roles import Roles, expected_names
 from jaxrl_offline.data.io.tables.sources import open_table
 from jaxrl_offline.data.io.tables.table import Table
@@ -25,7 +27,6 @@ from jaxrl_offline.data.outcomes import values_by_step
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import HISTORY_ROLES, Column, Reading, Schema
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
-from jaxrl_offline.data.stray_rows import Recording, rows_follow
 from jaxrl_offline.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ _END_FLAGS = ("terminated", "truncated")
 
 @dataclass(frozen=True)
 class LogTable:
-    """A table whose columns have been given their roles, and whose cells are still as the file holds them."""
+    """A log table has columns that have been given their roles, and cells that are still as the file holds them."""
 
     table: Table
     roles: Roles
@@ -44,13 +45,14 @@ class LogTable:
 
     @classmethod
     def open(cls, data: Any, options: DataOptions) -> Self:
+        """Open a table, assign the roles, and read the columns that have one."""
         source = open_table(data, expected_names(options))
         roles = Roles.assign(source, options)
         if not options.one_step:
             ordering.check_order_is_known(source.name, roles, options)
         table = source.read(list(dict.fromkeys([*roles.used, source.header[0]])))
         labels = roles.columns["obs"] + roles.columns["action"]
-        ordering.refuse_labelled_totals(table, source.header[0], roles.columns.get("episode", []), labels)
+        totals.refuse_labelled_totals(table, source.header[0], roles.columns.get("episode", []), labels)
         return cls(table, roles, options, None if is_table(data) else source.name)
 
     def flagged(self) -> np.ndarray:
@@ -73,6 +75,7 @@ class LogTable:
 
 
 def report_gaps(name: str, schema: Schema, observations: np.ndarray) -> None:
+    """Warn of the empty cells in the observations, with a count for each column."""
     if counts := schema.gap_counts(observations):
         places = ", ".join(f"{count:,} in {quoted(column)}" for column, count in list(counts.items())[:12])
         total = f"{sum(counts.values()):,}"
@@ -80,27 +83,27 @@ def report_gaps(name: str, schema: Schema, observations: np.ndarray) -> None:
 
 
 class _LogReader:
-    """Reads each role in the file's order, where errors can name their line, and then orders the rows."""
+    """This reads each role in the file's order, where errors can name their line, and then orders the rows."""
 
     def __init__(self, table: Table, roles: Roles, options: DataOptions) -> None:
         self.table, self.roles, self.options = table, roles, options
         self.reader = NumberReader(table, options.decimal)
         self.notes = list(roles.notes)
-        self.episode_ids: Labelled | None = None
+        self.episode_ids: Categorical | None = None
         self.episode_ids = self._ids("episode")
 
     def buffer(self) -> ReplayBuffer:
         table, roles = self.table, self.roles
-        rewards, costs = self._amounts("reward"), self._amounts("cost")
+        rewards, costs = self._numbers("reward"), self._numbers("cost")
         assert rewards is not None
         labelled, actions, space = self._actions()
         allowed = allowed_columns(table, roles.columns["allowed"], labelled) if "allowed" in roles.columns else []
         columns, observations, next_observations = read_observations(table, self.reader, roles, allowed)
-        if isinstance(labelled, Labelled) and allowed:
+        if isinstance(labelled, Categorical) and allowed:
             self._check_allowed(
                 observations[np.arange(table.rows), len(columns) + labelled.positions], labelled, allowed
             )
-        ordering.refuse_sums(table, rewards, [observations[:, at] for at, c in enumerate(columns) if not c.categories])
+        totals.refuse_sums(table, rewards, [observations[:, at] for at, c in enumerate(columns) if not c.categories])
         propensities, groups, offline = self._propensities(space), self._ids("group"), self._offline()
         target, unlogged = None, tuple[str, ...]()
         if "target" in roles.columns:
@@ -108,6 +111,7 @@ class _LogReader:
         group_numbers = None if groups is None else groups.positions
         first_rewards = self.reader.numbers(column) + 0.0 if (column := roles.one("first_reward")) else None
 
+        # Put the rows in order, and leave out those that hold no decision.
         observations = np.ascontiguousarray(observations)
         seen = observations[:, : len(columns)]
         next_observations = None if next_observations is None else np.ascontiguousarray(next_observations)
@@ -125,6 +129,7 @@ class _LogReader:
             rest = _LogReader(table.filtered(kept), roles, replace(self.options, all_rows=True)).buffer()
             return rest.replace(reading=replace(rest.reading, left_out=left_out))
 
+        # From here on, the arrays run episode after episode.
         terminated = self._terminations(episodes)
         order, ends = episodes.order, cut_at(episodes.ends, self.options.time_limit)
         outcome_rows = episodes.ends if self.episode_ids else ends
@@ -135,7 +140,7 @@ class _LogReader:
         has_target, next_logged = terminated | ~ends, np.zeros_like(ends)
         if next_observations is not None:
             next_observations = next_observations[order]
-            next_logged = _complete(next_observations, observations, ends, len(columns))
+            next_logged = _fill_next_observations(next_observations, observations, ends, len(columns))
             has_target = terminated | next_logged
 
         schema = self._schema(columns, allowed, observations, next_observations)
@@ -165,23 +170,23 @@ class _LogReader:
         episode = self.episode_ids and self.episode_ids.labels[self.episode_ids.positions[row]]
         return f"episode {quoted(episode)}" if episode else "the row (a row of units or totals is not data)"
 
-    def _ids(self, role: str) -> Labelled | None:
+    def _ids(self, role: str) -> Categorical | None:
         if (column := self.roles.one(role)) is None:
             return None
         labelled = ids(self.table, column, literal=column in self.roles.categorical)
         self._refuse_empty(labelled.positions < 0, column)
         return labelled
 
-    def _amounts(self, role: str) -> np.ndarray | None:
+    def _numbers(self, role: str) -> np.ndarray | None:
         if (column := self.roles.one(role)) is None:
             return None
         return self.reader.numbers(column) + 0.0
 
-    def _actions(self) -> tuple[Labelled | np.ndarray, np.ndarray, ActionSpace]:
-        """The actions as read, as the buffer holds them, and their space."""
+    def _actions(self) -> tuple[Categorical | np.ndarray, np.ndarray, ActionSpace]:
+        """Return the actions as they were read, the actions as the buffer holds them, and their space."""
         names = self.roles.columns["action"]
         read = read_actions(self.table, self.reader, self.roles, self.options.actions)
-        if isinstance(read, Labelled):
+        if isinstance(read, Categorical):
             self._refuse_empty(read.positions < 0, names[0])
             space = Discrete.of(read.labels)
             if len(names) > 1:
@@ -194,7 +199,7 @@ class _LogReader:
         actions = (read + 0.0).astype(np.float32)
         return read, actions, Box(actions.min(axis=0), actions.max(axis=0))
 
-    def _check_allowed(self, flag_of_action: np.ndarray, actions: Labelled, allowed: list[str]) -> None:
+    def _check_allowed(self, flag_of_action: np.ndarray, actions: Categorical, allowed: list[str]) -> None:
         if (rows := np.flatnonzero(flag_of_action == 0)).size:
             position = actions.positions[rows[0]]
             advice = f", yet {quoted(actions.labels[position])} is the logged action. Correct one of them."
@@ -219,21 +224,21 @@ class _LogReader:
         observations: np.ndarray,
         actions: np.ndarray,
         rewards: np.ndarray,
-        nexts: np.ndarray | None,
+        next_observations: np.ndarray | None,
     ) -> tuple[np.ndarray, tuple[str, ...]]:
         """Return which of the file's rows are decisions, and what the others are."""
         kept, options = np.ones(self.table.rows, bool), self.options
         # Ids say where episodes start, and only next observations can contradict them.
-        if options.all_rows or options.one_step or (self.episode_ids and nexts is None):
+        if options.all_rows or options.one_step or (self.episode_ids and next_observations is None):
             return kept, ()
         terminated, truncated = (self._flags.get(role, ~kept)[order] for role in _END_FLAGS)
         if self.episode_ids:
             truncated |= np.diff(self.episode_ids.positions[order], append=-1) != 0
-        recording = Recording(
+        recording = RawRows(
             observations[order],
             actions[order],
             rewards[order],
-            None if nexts is None else nexts[order],
+            None if next_observations is None else next_observations[order],
             terminated=terminated,
             truncated=truncated,
             time_limit=options.time_limit,
@@ -247,7 +252,7 @@ class _LogReader:
 
     @cached_property
     def _flags(self) -> dict[str, np.ndarray]:
-        """The columns that end episodes, by role, in the file's order."""
+        """Return the flags that end episodes, by role, in the file's order."""
         return {role: self.reader.flags(column) for role in _END_FLAGS if (column := self.roles.one(role))}
 
     def _one_step_episodes(self, *contents: np.ndarray | None) -> ordering.Episodes:
@@ -257,6 +262,7 @@ class _LogReader:
         return ordering.by_content([array for array in contents if array is not None])
 
     def _episodes(self, observations: np.ndarray, next_observations: np.ndarray | None) -> ordering.Episodes:
+        """Divide the rows into episodes by their ids, or else by the flags, or else by the next observations."""
         table, roles, flags = self.table, self.roles, self._flags
         step = roles.one("step")
         steps = step_readings(table, self.reader, step, self.options.date_order) if step else []
@@ -297,6 +303,7 @@ class _LogReader:
         return values.astype(np.float32)
 
     def _by_episode(self, role: str, values: np.ndarray | None, order: np.ndarray, ends: np.ndarray) -> Any:
+        """Return each episode's value of a column, which must be the same on all its rows."""
         if values is None:
             return None
         values = values[order]
@@ -317,7 +324,7 @@ class _LogReader:
         return schema
 
 
-def _complete(logged: np.ndarray, observations: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+def _fill_next_observations(logged: np.ndarray, observations: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
     """Fill in what the `logged` next observations lack from the following rows, and say which are then known."""
     given = ~np.isnan(logged[:, :width]).all(axis=1)
     logged[:, width:] = following(observations[:, width:], ends)

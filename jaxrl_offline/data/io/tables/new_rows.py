@@ -1,4 +1,4 @@
-"""New rows as a trained policy's observations, and its actions as the log spelled them."""
+"""Read the rows on which a trained policy is to act, in the columns and categories of its training log."""
 
 import logging
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_offline.data.io.tables import ordering
-from jaxrl_offline.data.io.tables.cells import NumberReader, step_readings
-from jaxrl_offline.data.io.tables.labels import Labelled, ids, number_labels, offline_flags, text_labels
+from jaxrl_offline.data.io.tables import ordering, totals
+from jaxrl_offline.data.io.tables.cells import Categorical, NumberReader, ids, number_labels, offline_flags, text_labels
 from jaxrl_offline.data.io.tables.log import report_gaps
-from jaxrl_offline.data.io.tables.roles import Roles, check_distinct, find_columns, has
+from jaxrl_offline.data.io.tables.ordering import step_readings
+from jaxrl_offline.data.io.tables.roles import Roles, check_distinct, find_columns, header_text
 from jaxrl_offline.data.io.tables.sources import open_table
 from jaxrl_offline.data.io.tables.table import EMPTY_SPELLINGS, Source, Table
 from jaxrl_offline.data.io.tables.typed import is_one_row
@@ -26,21 +26,8 @@ logger = logging.getLogger(__name__)
 FAR_SPREADS = 6
 
 
-def observations_of(rows: Any, scaling: Scaling) -> np.ndarray:
-    """A batch of observations, or a single one for a single row of named cells."""
-    _, observations = NewRows(rows, scaling, DataOptions()).read()
-    return observations[0] if is_one_row(rows) else observations
-
-
-def spelled(actions: Any, space: ActionSpace) -> Any:
-    if not isinstance(space, Discrete):
-        return actions
-    labels = np.array(space.user_labels)[np.searchsorted(np.asarray(space.labels), np.asarray(actions))]
-    return labels if labels.ndim else labels.item()
-
-
 class NewRows:
-    """An opened table whose columns match a policy's. A list of tables is read as one, in order."""
+    """This is an opened table whose columns match a policy's. A list of tables is read as one, in order."""
 
     def __init__(self, data: Any, scaling: Scaling, options: DataOptions) -> None:
         self._scaling, self._options = scaling, options
@@ -50,11 +37,11 @@ class NewRows:
         self._names = _matching_columns(self.source, scaling, self._schema, options)
 
     def read(self, also: Sequence[str] = ()) -> tuple[Table, np.ndarray]:
-        """The table, with the columns `also` too, and one observation for each row, in its order."""
+        """Return the table, with the columns in `also` too, and an observation for each row in the file's order."""
         source, schema, names = self.source, self._schema, self._names
         table = source.read(list(dict.fromkeys([*names, *also, source.header[0]])))
         if table.rows > 1:
-            ordering.refuse_labelled_totals(table, source.header[0], ids=[], labels=names)
+            totals.refuse_labelled_totals(table, source.header[0], ids=[], labels=names)
         reader = NumberReader(table, self._options.decimal)
 
         observations = np.empty((table.rows, len(names)), np.float32, order="F")
@@ -71,6 +58,7 @@ class NewRows:
         return table, np.ascontiguousarray(observations)
 
     def report_columns(self, table: Table, also: Sequence[str] = ()) -> None:
+        """Log which columns were used, and which lines were skipped."""
         used = list(dict.fromkeys([*self._names, *also]))
         unused = [name for name in self.source.header if name and name not in used]
         logger.info("%s: columns used: %s. Not used: %s.", table.name, listed(used), listed(unused) or "none")
@@ -78,73 +66,34 @@ class NewRows:
             logger.warning("%s: skipped %s.", table.name, " and ".join(table.skipped))
 
     def read_and_report(self) -> np.ndarray:
+        """Return the observations, and log the columns used, the empty cells and values far from training's."""
         table, observations = self.read()
         self.report_columns(table)
         report_gaps(table.name, self._schema, observations)
-        _report_strange_amounts(table.name, self._schema, self._scaling, observations)
+        _report_far_values(table.name, self._schema, self._scaling, observations)
         return observations
 
 
-def _report_strange_amounts(name: str, schema: Schema, scaling: Scaling, observations: np.ndarray) -> None:
-    with np.errstate(over="ignore"):  # Beyond float32, a distance is far and a spread is wide.
-        far = np.abs(observations - scaling.observation_mean) > FAR_SPREADS * scaling.observation_std
-    for index, column in enumerate(schema.observations):
-        if not column.categories and far[:, index].mean() > 0.1:
-            message = "%s: %s value(s) of %s lie far from the training mean of %.4g. Check the column's units."
-            logger.warning(
-                message, name, f"{far[:, index].sum():,}", quoted(column.name), scaling.observation_mean[index]
-            )
+def observations_of(rows: Any, scaling: Scaling) -> np.ndarray:
+    """Return a table's rows as a batch of observations, or one observation for a single row of named cells."""
+    _, observations = NewRows(rows, scaling, DataOptions()).read()
+    return observations[0] if is_one_row(rows) else observations
 
 
-def _matching_columns(source: Source, scaling: Scaling, schema: Schema, options: DataOptions) -> list[str]:
-    wanted = {folded(column.name) for column in schema.columns}
-    if not schema.allowed and "allowed" not in options.columns:
-        limits = find_columns(source, ["allowed_*"])
-        if limits := [name for name in limits if folded(name) not in wanted]:
-            raise InputError(
-                f"{source.name} has {listed(limits)}, but the policy was trained without such columns and would "
-                "ignore them. Train with them, or pass --column allowed= to go on regardless."
-            )
-    if scaling.schema is None and "obs" in options.columns:
-        names = find_columns(source, options.columns["obs"], "--column obs=")
-        if len(names) != scaling.width:
-            raise InputError(f"{source.name}: the policy takes {scaling.width} feature(s), not {listed(names)}.")
-        return names
-
-    present = [name for name in source.header if folded(name) in wanted]
-    check_distinct(source, present)
-    by_name = {folded(name): name for name in present}
-    if missing := [column.name for column in schema.columns if folded(column.name) not in by_name]:
-        advice = "" if scaling.schema else " List its features in order with --column obs=NAMES."
-        raise InputError(f"{source.name} lacks {listed(missing)}, which the policy needs.{advice} {has(source)}")
-    return [by_name[folded(column.name)] for column in schema.columns]
-
-
-def _categories(table: Table, reader: NumberReader, name: str, column: Column) -> np.ndarray:
-    assert column.categories
-    cells: Labelled
-    if are_text(column.categories):
-        cells = text_labels(table, name, literal=True)
-    else:
-        cells = number_labels(reader.numbers(name))
-    codes = cells.coded(column.categories)
-    unknown = [cells.labels[at] for at in np.unique(cells.positions[np.isnan(codes) & (cells.positions >= 0)])]
-    if unknown := [label for label in unknown if str(label).lower() not in EMPTY_SPELLINGS]:
-        if np.isnan(codes).all() and table.rows >= 20:
-            raise table.column_error(
-                name, f"holds {listed(unknown, 3)}, but none of the training categories: {listed(column.categories)}."
-            )
-        logger.warning(
-            "%s: column %s holds categories never seen in training, which count as missing: %s.",
-            table.name,
-            quoted(name),
-            listed(unknown),
-        )
-    return codes
+def spelled(actions: Any, space: ActionSpace) -> Any:
+    """Return actions as the log spelled them. Continuous ones stay as they are."""
+    if not isinstance(space, Discrete):
+        return actions
+    labels = np.array(space.user_labels)[np.searchsorted(np.asarray(space.labels), np.asarray(actions))]
+    return labels if labels.ndim else labels.item()
 
 
 class Histories(NamedTuple):
-    """Rows episode after episode. Each has what led to it, which on an episode's first row is no action."""
+    """Histories hold the rows for a belief filter, episode after episode.
+
+    Each row has the action and reward that led to it. `firsts` marks each episode's first row, to which no action led,
+    and `privileged` marks the actions of the offline agent, which saw the hidden state.
+    """
 
     observations: np.ndarray
     firsts: np.ndarray
@@ -156,14 +105,14 @@ class Histories(NamedTuple):
 def read_histories(
     data: Any, scaling: Scaling, options: DataOptions, needs_episodes: bool
 ) -> tuple[Histories, np.ndarray]:
-    """The histories, and the table's row for each of theirs. An episode's last row needs no action or reward."""
+    """Return the histories, and the table's row for each of theirs. An episode's last row needs no action or reward."""
     rows = NewRows(data, scaling, options)
     source, found = rows.source, _history_columns(rows.source, scaling, options)
     if "episode" not in found and needs_episodes and not options.one_step:
         raise InputError(
             f"{source.name} has no episode column, but this policy holds a belief and needs each episode's earlier "
             "rows, with their step, action and reward. Name the column with --column episode=NAME, or pass "
-            f"--one-step if every row starts an episode. {has(source)}"
+            f"--one-step if every row starts an episode. {header_text(source)}"
         )
     also = [names[0] for names in found.values()]
     table, observations = rows.read(also)
@@ -184,7 +133,7 @@ def read_histories(
     if missing := [role for role in ("step", "action", "reward")[in_file_order:] if role not in found]:
         raise InputError(
             f"{source.name} has several rows of one episode, but no column for {listed(missing)}, which the policy's "
-            f"belief needs. Name each with --column ROLE=NAME. {has(source)}"
+            f"belief needs. Name each with --column ROLE=NAME. {header_text(source)}"
         )
     episodes = ordering.by_id(table, Roles(found, [], set(), True), episode_ids, steps)
     order, firsts = episodes.order, np.roll(episodes.ends, 1)
@@ -204,8 +153,69 @@ def read_histories(
     return Histories(observations[order], firsts, actions[before], rewards, privileged[before]), order
 
 
+def _report_far_values(name: str, schema: Schema, scaling: Scaling, observations: np.ndarray) -> None:
+    with np.errstate(over="ignore"):  # Beyond float32, a distance is far and a spread is wide.
+        far = np.abs(observations - scaling.observation_mean) > FAR_SPREADS * scaling.observation_std
+    for index, column in enumerate(schema.observations):
+        if not column.categories and far[:, index].mean() > 0.1:
+            message = "%s: %s value(s) of %s lie far from the training mean of %.4g. Check the column's units."
+            logger.warning(
+                message, name, f"{far[:, index].sum():,}", quoted(column.name), scaling.observation_mean[index]
+            )
+
+
+def _matching_columns(source: Source, scaling: Scaling, schema: Schema, options: DataOptions) -> list[str]:
+    """Return the table's column for each number of the policy's observation."""
+    wanted = {folded(column.name) for column in schema.columns}
+    if not schema.allowed and "allowed" not in options.columns:
+        limits = find_columns(source, ["allowed_*"])
+        if limits := [name for name in limits if folded(name) not in wanted]:
+            raise InputError(
+                f"{source.name} has {listed(limits)}, but the policy was trained without such columns and would "
+                "ignore them. Train with them, or pass --column allowed= to go on regardless."
+            )
+    if scaling.schema is None and "obs" in options.columns:
+        names = find_columns(source, options.columns["obs"], "--column obs=")
+        if len(names) != scaling.width:
+            raise InputError(f"{source.name}: the policy takes {scaling.width} feature(s), not {listed(names)}.")
+        return names
+
+    present = [name for name in source.header if folded(name) in wanted]
+    check_distinct(source, present)
+    by_name = {folded(name): name for name in present}
+    if missing := [column.name for column in schema.columns if folded(column.name) not in by_name]:
+        advice = "" if scaling.schema else " List its features in order with --column obs=NAMES."
+        raise InputError(
+            f"{source.name} lacks {listed(missing)}, which the policy needs.{advice} {header_text(source)}"
+        )
+    return [by_name[folded(column.name)] for column in schema.columns]
+
+
+def _categories(table: Table, reader: NumberReader, name: str, column: Column) -> np.ndarray:
+    assert column.categories
+    cells: Categorical
+    if are_text(column.categories):
+        cells = text_labels(table, name, literal=True)
+    else:
+        cells = number_labels(reader.numbers(name))
+    codes = cells.coded(column.categories)
+    unknown = [cells.labels[at] for at in np.unique(cells.positions[np.isnan(codes) & (cells.positions >= 0)])]
+    if unknown := [label for label in unknown if str(label).lower() not in EMPTY_SPELLINGS]:
+        if np.isnan(codes).all() and table.rows >= 20:
+            raise table.column_error(
+                name, f"holds {listed(unknown, 3)}, but none of the training categories: {listed(column.categories)}."
+            )
+        logger.warning(
+            "%s: column %s holds categories never seen in training, which count as missing: %s.",
+            table.name,
+            quoted(name),
+            listed(unknown),
+        )
+    return codes
+
+
 def _history_columns(source: Source, scaling: Scaling, options: DataOptions) -> dict[str, list[str]]:
-    """By the user's names, else those of training, else the roles' own."""
+    """Find the history's columns by the user's names, or else by those of training, or else by the roles' own."""
     trained, found = dict(scaling.schema.history if scaling.schema else ()), {}
     for role in ("first_reward",) if options.one_step else HISTORY_ROLES:
         names = options.columns.get(role, (trained.get(role, role),))
@@ -219,7 +229,7 @@ def _history_columns(source: Source, scaling: Scaling, options: DataOptions) -> 
 def _check_complete(
     table: Table, column: str, steps: np.ndarray, order: np.ndarray, firsts: np.ndarray, scaling: Scaling
 ) -> None:
-    """A belief built on part of an episode would be wrong without a sign. Only counted steps can show the gap."""
+    """Refuse an episode with missing steps, which would give a wrong belief. Only counted steps can show the gap."""
     if scaling.schema and scaling.schema.history:
         first = scaling.schema.first_step
     else:  # Arrays do not number their steps, so small whole numbers are taken for a count from 0.

@@ -1,33 +1,56 @@
-"""Put a table's rows into episodes, in an order that does not depend on the file's."""
+"""Put a table's rows into episodes by their ids, steps or timestamps, whatever their order in the file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrl_offline.data.hashing import row_hashes
-from jaxrl_offline.data.io.tables.labels import Labelled
+from jaxrl_offline.data.io.tables.cells import Categorical, NumberReader
 from jaxrl_offline.data.io.tables.roles import Roles
 from jaxrl_offline.data.io.tables.table import Table, as_mask
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
+_TIMESTAMP = (
+    r"(?i)^(?P<date>.+?)(?:[T ,:]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"\s*(?P<half>[AP]M)?\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+_PLAIN_FORMATS = (
+    *("%Y %m %d", "%Y %m", "%Y %b %d", "%d%b%Y", "%d %b %y", "%A %B %d %Y", "%A %d %B %Y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y"),
+)
+_FORMATS_BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+_PUNCTUATION = str.maketrans("-/.,", "    ")
+_NOT_A_TIME = (
+    ", which is neither a number nor a date such as 2024-01-31 08:30. Correct it, or remove the row if it holds "
+    "units, totals or notes."
+)
+_EMPTY = ". Fill it in, or remove the row if it holds units, totals or notes."
+
 
 @dataclass(frozen=True)
 class Episodes:
+    """This is a division of a table's rows into episodes."""
+
     order: np.ndarray
-    """The table's rows, episode after episode."""
+    """These are the table's rows, episode after episode."""
     ends: np.ndarray
-    """In that order, whether a row is its episode's last."""
+    """This marks each episode's last row, in that order."""
     doubts: tuple[str, ...] = ()
     first_step: int | None = None
-    """Set if every episode counts its steps up by 1 from this number."""
+    """Every episode counts its steps up by 1 from this number. It is None if they do not."""
 
 
 def check_order_is_known(name: str, roles: Roles, options: DataOptions) -> None:
-    """The file's order stands in for an id or a time only if the user says so, or no other column could be one."""
+    """Refuse a table that does not show which rows form an episode, or in which order.
+
+    The file's order stands in for an id or a time only if the user says so, or no other column could be one.
+    """
     flagged = "terminated" in roles.columns or "truncated" in roles.columns
     linked = "next_obs" in roles.columns and not flagged
     candidates = f" Columns without a role: {listed(roles.unused)}." if roles.unused else ""
@@ -50,12 +73,39 @@ def check_order_is_known(name: str, roles: Roles, options: DataOptions) -> None:
         )
 
 
+def step_readings(table: Table, reader: NumberReader, column: str, date_order: str | None) -> list[np.ndarray]:
+    """Return every way to read a step column as numbers. There are several only if day and month could be swapped."""
+    cells = table.columns[column]
+    table.refuse(as_mask(pc.is_null(cells)), column, _EMPTY)
+    if pa.types.is_temporal(cells.type):
+        return [np.asarray(cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64()), np.int64)]
+    # Nanoseconds since 1970 are too long for float64.
+    if (table.is_text(column) or pa.types.is_integer(cells.type)) and (
+        whole := _cast_to(cells, pa.int64())
+    ) is not None:
+        return [whole]
+    values = reader.numbers_if_all_are(column)
+    if values is not None:
+        table.refuse(np.isnan(values), column, _EMPTY)
+        return [values]
+
+    text = pc.utf8_trim_whitespace(table.text(column))
+    table.refuse(as_mask(pc.equal(text, "")), column, _EMPTY)
+    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        if (instants := _cast_to(text, kind)) is not None:
+            return [instants]
+    if 2 * as_mask(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$")).sum() >= table.rows:
+        reader.numbers(column)  # Names the stray cell.
+    return _timestamps(table, column, text, date_order)
+
+
 def by_content(columns: Sequence[np.ndarray]) -> Episodes:
-    """One-step episodes have no id, so they are ordered by a hash of their cells."""
+    """Make each row an episode. Having no ids, they are ordered by a hash of their cells."""
     return Episodes(np.argsort(row_hashes(columns)), np.ones(len(columns[0]), bool))
 
 
 def by_flags(table: Table, roles: Roles, flagged: np.ndarray, steps: list[np.ndarray]) -> Episodes:
+    """Keep the file's order, and end an episode on each flagged row. Any steps must rise within an episode."""
     ends = np.append(flagged[:-1], True)
     if steps and not any(((np.diff(reading) > 0) | ends[:-1]).all() for reading in steps):
         backward = np.append(False, (np.diff(steps[0]) <= 0) & ~ends[:-1])
@@ -64,7 +114,8 @@ def by_flags(table: Table, roles: Roles, flagged: np.ndarray, steps: list[np.nda
     return Episodes(np.arange(table.rows), ends)
 
 
-def by_id(table: Table, roles: Roles, episodes: Labelled, steps: list[np.ndarray]) -> Episodes:
+def by_id(table: Table, roles: Roles, episodes: Categorical, steps: list[np.ndarray]) -> Episodes:
+    """Sort the rows by episode id and then by step, refusing a repeated step and warning of skipped ones."""
     order, *others = [_sorted(episodes.positions, reading) for reading in steps or [np.arange(table.rows)]]
     ends = np.append(np.diff(episodes.positions[order]) != 0, True)
     if not steps:
@@ -99,7 +150,7 @@ def by_id(table: Table, roles: Roles, episodes: Labelled, steps: list[np.ndarray
 
 
 def terminations(table: Table, episodes: Episodes, flags: dict[str, np.ndarray], episode_end: str | None) -> np.ndarray:
-    """Which of the ordered rows are true ends. `flags` are ordered too, and keyed by role."""
+    """Return which of the ordered rows are terminations. `flags` are ordered too, and keyed by role."""
     ends, truncated = episodes.ends, flags.get("truncated", np.zeros_like(episodes.ends))
     unexplained = ends & ~truncated
     if "terminated" in flags or not unexplained.any():
@@ -113,7 +164,7 @@ def terminations(table: Table, episodes: Episodes, flags: dict[str, np.ndarray],
 
 
 def _sorted(episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Rows by episode, then step. Ties keep the file's order."""
+    """Return the order of the rows by episode and then by step. Ties keep the file's order."""
     if (
         steps.dtype.kind == "i"
         and (span := int(steps.max()) - int(steps.min()) + 1) * (int(episodes.max()) + 1) < 2**63
@@ -122,49 +173,59 @@ def _sorted(episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return np.lexsort((steps, episodes))
 
 
-_SUM_WORDS = r"(grand |sub|sub-)?totals?|totale|totaal|sum|summe|gesamt(ergebnis)?"
-_MEAN_WORDS = r"average|mean|overall"
-_ADVICE = "this is a totals row, not a decision. Remove it."
+def _cast_to(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
+    try:
+        cells[:100].cast(kind)
+        return np.asarray(cells.cast(kind).cast(pa.int64()))
+    except pa.ArrowInvalid:
+        return None
 
 
-def refuse_labelled_totals(table: Table, first_column: str, ids: Sequence[str], labels: Sequence[str]) -> None:
-    """Look in the first column, among ids, and in those columns of `labels` that hold words."""
-    worded = [column for column in labels if any(map(str.isalpha, table.cell(0, column)))]
-    for column in filter(table.is_text, dict.fromkeys([first_column, *ids, *worded])):
-        # "Total" and "average" can be real labels or notes, but those recur.
-        words = _SUM_WORDS if column in labels else f"{_SUM_WORDS}|{_MEAN_WORDS}"
-        rows = _rows_like(table, column, rf"^\s*({words})(:|\s*\(.*\)| g.n.ral)?\s*$")
-        alone = rows.size == 1 and (rows[0] == table.rows - 1 or column not in labels)
-        if alone or (rows.size and column in ids):
-            raise table.error(rows[0], _ADVICE)
-        # A spreadsheet puts "north Total" under the rows of "north".
-        for row in _rows_like(table, column, rf"\S ({_SUM_WORDS})\s*$")[:100]:
-            cell = table.cell(row, column)
-            below_its_rows = row and cell.rpartition(" ")[0] == table.cell(row - 1, column)
-            if below_its_rows and pc.sum(pc.equal(table.columns[column], table.columns[column][row])).as_py() == 1:
-                raise table.error(row, _ADVICE)
+def _timestamps(table: Table, column: str, text: pa.ChunkedArray, date_order: str | None) -> list[np.ndarray]:
+    """Return the timestamps in microseconds, once for each order of day and month that fits every cell."""
+    parts = pc.extract_regex(pc.replace_substring_regex(text, r"[\s\p{Z}]+", " "), _TIMESTAMP)
+    table.refuse(as_mask(pc.is_null(parts)), column, _NOT_A_TIME)
+    dates = pc.struct_field(parts, "date")
+    distinct = pc.unique(dates)
+    positions = np.asarray(pc.index_in(dates, distinct))
+    days: dict[str, list[int]] = {order: [] for order in ([date_order] if date_order else _FORMATS_BY_ORDER)}
+    for position, date in enumerate(distinct.to_pylist()):
+        for order, numbers in days.items():
+            numbers.append(_day_number(date, order))
+        if not any(numbers[-1] for numbers in days.values()):
+            advice = f", which is not a date in the order {date_order}. Check --date-order." if date_order else None
+            table.refuse(positions == position, column, advice or _NOT_A_TIME)
+
+    fitting = {tuple(numbers) for numbers in days.values() if all(numbers)}
+    if not fitting:
+        likeliest = np.array(max(days.values(), key=np.count_nonzero))
+        advice = ", with day and month in another order than other rows. Write all dates as 2024-01-31."
+        table.refuse(likeliest[positions] == 0, column, advice)
+    clock = _microseconds_of_day(table, column, parts)
+    return [np.array(numbers, np.int64)[positions] * 86_400_000_000 + clock for numbers in sorted(fitting)]
 
 
-def _rows_like(table: Table, column: str, pattern: str) -> np.ndarray:
-    return np.flatnonzero(as_mask(pc.match_substring_regex(table.columns[column], pattern, ignore_case=True)))
+def _day_number(date: str, order: str) -> int:
+    """Return the date's ordinal, or 0 if it is no date in this order."""
+    for form in (*_PLAIN_FORMATS, *_FORMATS_BY_ORDER[order]):
+        try:
+            return datetime.strptime(date.translate(_PUNCTUATION).strip(), form).toordinal()
+        except ValueError:
+            continue
+    return 0
 
 
-def refuse_sums(table: Table, rewards: np.ndarray, amounts: Sequence[np.ndarray]) -> None:
-    """An unlabelled one shows by holding the sum of the other rows, in its reward and in every amount."""
+def _microseconds_of_day(table: Table, column: str, parts: pa.ChunkedArray) -> np.ndarray:
+    def number(name: str) -> np.ndarray:
+        digits = pc.utf8_lpad(pc.replace_substring(pc.struct_field(parts, name), ",", "."), 1, "0")
+        return np.asarray(digits.cast(pa.float64()))
 
-    def sums(values: np.ndarray) -> np.ndarray:
-        values = values.astype(np.float64)
-        return np.isclose(values, np.nansum(values) - values, rtol=1e-4, atol=0)
+    def has(name: str, text: str) -> np.ndarray:
+        return as_mask(pc.equal(pc.ascii_upper(pc.struct_field(parts, name)), text))
 
-    rewards = np.nan_to_num(rewards)
-    if np.count_nonzero(rewards) < 5:
-        return
-    suspects = sums(rewards) & (rewards != 0)
-    if suspects.any():
-        informative = [values for values in amounts if np.count_nonzero(np.nan_to_num(values)) >= 5]
-        for values in informative:
-            suspects &= sums(values) | np.isnan(values)
-        if suspects.any() and (
-            informative or (np.abs(rewards[suspects]) > 3 * np.abs(rewards[~suspects]).max(initial=0)).all()
-        ):
-            raise table.error(int(suspects.argmax()), _ADVICE)
+    hour, on_24_hours, without_zone = number("hour"), has("half", ""), has("zone", "")
+    table.refuse(hour > np.where(on_24_hours, 24, 12), column, _NOT_A_TIME)
+    table.refuse(without_zone != without_zone[0], column, ". Give a time zone on every row or on none.")
+    hour = np.where(on_24_hours, hour, hour % 12 + 12 * has("half", "PM"))
+    offset = np.where(has("sign", "-"), -1, 1) * (60 * number("zone_hour") + number("zone_minute"))
+    return np.round(1e6 * (60 * (60 * hour + number("minute") - offset) + number("second"))).astype(np.int64)

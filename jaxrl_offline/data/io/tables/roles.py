@@ -1,4 +1,4 @@
-"""Which of a table's columns has which role."""
+"""Decide which of a table's columns has which role, such as observation, action or reward."""
 
 import re
 from collections.abc import Sequence
@@ -18,53 +18,31 @@ _SEQUENTIAL = ("step", "next_obs", "terminated", "truncated")
 _NEVER_FEATURES = ("episode", "next_obs", "action", "reward", "cost", "terminated", "truncated", "propensity")
 
 
-def expected_names(options: DataOptions) -> list[str]:
-    return [pattern for role in ROLES for pattern in options.columns.get(role, _default_patterns(role))]
-
-
-def find_columns(source: Source, patterns: Sequence[str], flag: str | None = None) -> list[str]:
-    """Matches, pattern by pattern. If the user gave the patterns with `flag`, each must match."""
-    found: list[str] = []
-    for pattern in patterns:
-        names = [name for name in source.header if matches(pattern, name)]
-        names = names or [name for name, parent in source.parents.items() if matches(pattern, parent)]
-        if flag and not names:
-            raise InputError(f"{source.name} has no column {quoted(pattern)}, which {flag} names. {has(source)}")
-        check_distinct(source, names)
-        found += sorted(names, key=natural_key)
-    return list(dict.fromkeys(found))
-
-
-def check_distinct(source: Source, names: Sequence[str]) -> None:
-    seen: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if (first := seen.setdefault(folded(name), index)) != index:
-            raise InputError(f"{source.name} has two columns {quoted(names[first])} and {quoted(name)}. Rename one.")
-
-
-def has(source: Source) -> str:
-    return f"It has: {listed([name for name in source.header if name], 30)}."
-
-
 @dataclass(frozen=True)
 class Roles:
+    """The roles of a table say what each of its columns is used for."""
+
     columns: dict[str, list[str]]
+    """This holds the column names of each role that has any."""
     unused: list[str]
     categorical: set[str]
     ordered: bool
-    """Whether the names or the user gave the order of the observation and action columns."""
+    """This is true if the names or the user gave the order of the observation and action columns."""
     notes: tuple[str, ...] = ()
 
     def one(self, role: str) -> str | None:
+        """Return the column of a role that takes only one, or None."""
         return self.columns[role][0] if self.columns.get(role) else None
 
     @property
     def used(self) -> list[str]:
+        """Return the names of all the columns that have a role."""
         return list(dict.fromkeys(name for names in self.columns.values() for name in names))
 
     @classmethod
     def assign(cls, source: Source, options: DataOptions) -> Self:
-        columns, notes = _claimed(source, options), []
+        """Give the columns the roles that the options name, or else the roles after which they are named."""
+        columns, notes = _columns_by_role(source, options), []
         if options.one_step:
             _check_no_next_step(source, options, columns)
             if options.columns.get("step"):
@@ -75,9 +53,9 @@ class Roles:
                 role: names for role, names in columns.items() if role not in _SEQUENTIAL or role in options.columns
             }
             columns["group"] = columns["group"] or ([] if "group" in options.columns else episode)
-        _check(source, options, columns)
+        _check_roles(source, options, columns)
         if columns.get("next_obs"):
-            columns["next_obs"] = _paired(source, options, columns["obs"], columns["next_obs"])
+            columns["next_obs"] = _paired_next_columns(source, options, columns["obs"], columns["next_obs"])
         if kind := find_columns(source, [ACTION_KIND_COLUMN]):
             columns["action kind"] = [name for name in kind if not any(name in names for names in columns.values())]
         columns = {role: names for role, names in columns.items() if names}
@@ -91,6 +69,39 @@ class Roles:
         )
 
 
+def expected_names(options: DataOptions) -> list[str]:
+    """Return the names and patterns that the header of a log is expected to hold."""
+    return [pattern for role in ROLES for pattern in options.columns.get(role, _default_patterns(role))]
+
+
+def find_columns(source: Source, patterns: Sequence[str], flag: str | None = None) -> list[str]:
+    """Return the columns that match, pattern by pattern. If the user gave the patterns with `flag`, each must match."""
+    found: list[str] = []
+    for pattern in patterns:
+        names = [name for name in source.header if matches(pattern, name)]
+        names = names or [name for name, parent in source.parents.items() if matches(pattern, parent)]
+        if flag and not names:
+            raise InputError(
+                f"{source.name} has no column {quoted(pattern)}, which {flag} names. {header_text(source)}"
+            )
+        check_distinct(source, names)
+        found += sorted(names, key=natural_key)
+    return list(dict.fromkeys(found))
+
+
+def check_distinct(source: Source, names: Sequence[str]) -> None:
+    """Refuse two columns whose names differ only in letter case or spacing."""
+    seen: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if (first := seen.setdefault(folded(name), index)) != index:
+            raise InputError(f"{source.name} has two columns {quoted(names[first])} and {quoted(name)}. Rename one.")
+
+
+def header_text(source: Source) -> str:
+    """Return the sentence that lists a table's columns in a refusal."""
+    return f"It has: {listed([name for name in source.header if name], 30)}."
+
+
 def _default_patterns(role: str) -> tuple[str, ...]:
     if role == "target":  # A column of this name is far more likely to be an outcome.
         return ()
@@ -101,8 +112,8 @@ def _is_listed(options: DataOptions, role: str) -> bool:
     return role in options.columns and not any("*" in pattern for pattern in options.columns[role])
 
 
-def _claimed(source: Source, options: DataOptions) -> dict[str, list[str]]:
-    """A name given in full beats a role's default, and a default beats a pattern for observations."""
+def _columns_by_role(source: Source, options: DataOptions) -> dict[str, list[str]]:
+    """Return each role's columns. A name given in full beats a default, which beats a pattern for observations."""
     columns = {role: find_columns(source, patterns, f"--column {role}=") for role, patterns in options.columns.items()}
     in_full = {
         role: set(find_columns(source, [pattern for pattern in patterns if "*" not in pattern]))
@@ -133,11 +144,13 @@ def _check_no_next_step(source: Source, options: DataOptions, columns: dict[str,
         )
 
 
-def _check(source: Source, options: DataOptions, columns: dict[str, list[str]]) -> None:
+def _check_roles(source: Source, options: DataOptions, columns: dict[str, list[str]]) -> None:
     if missing := [role for role in _REQUIRED if not columns[role]]:
         flags = " ".join(f"--column {role}={'NAMES' if role == 'obs' else 'NAME'}" for role in missing)
         lower = " If a lower reward is better, as with a cost, add --minimize." * ("reward" in missing)
-        raise InputError(f"{source.name} has no column for {listed(missing)}. Pass {flags}.{lower} {has(source)}")
+        raise InputError(
+            f"{source.name} has no column for {listed(missing)}. Pass {flags}.{lower} {header_text(source)}"
+        )
     for role, names in columns.items():
         if len(names) > 1 and role not in SEVERAL_COLUMNS:
             raise InputError(f'{source.name}: the role "{role}" takes one column, not {listed(names)}.')
@@ -153,8 +166,10 @@ def _check(source: Source, options: DataOptions, columns: dict[str, list[str]]) 
         )
 
 
-def _paired(source: Source, options: DataOptions, observations: list[str], following: list[str]) -> list[str]:
-    """For each observation column, the one that holds its next value."""
+def _paired_next_columns(
+    source: Source, options: DataOptions, observations: list[str], following: list[str]
+) -> list[str]:
+    """Return, for each observation column, the one that holds its next value."""
     by_stem = {re.sub(r"^next[_.-]|[_.-]next$", "", folded(name)): name for name in following}
     if all(folded(name) in by_stem for name in observations):
         return [by_stem[folded(name)] for name in observations]

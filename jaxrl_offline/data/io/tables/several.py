@@ -1,4 +1,4 @@
-"""Several tables of one log, between which episodes and groups may be divided."""
+"""Read several tables as one log, and decide whether an id that two of them hold means the same in both."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.fingerprints import check_no_overlap
 from jaxrl_offline.data.io.joining import joined
-from jaxrl_offline.data.io.tables.cells import NumberReader, step_readings
-from jaxrl_offline.data.io.tables.labels import Labelled, ids
+from jaxrl_offline.data.io.overlap import check_no_overlap
+from jaxrl_offline.data.io.tables.cells import Categorical, NumberReader, ids
 from jaxrl_offline.data.io.tables.log import LogTable
+from jaxrl_offline.data.io.tables.ordering import step_readings
 from jaxrl_offline.data.io.tables.sources import stacked_table
 from jaxrl_offline.data.io.tables.table import Table
 from jaxrl_offline.data.names import folded, listed, quoted
@@ -23,27 +23,55 @@ from jaxrl_offline.errors import InputError
 _ASK = "Pass --ids shared if an id means the same in every file, or --ids separate if each file has its own."
 
 
-class Rows(NamedTuple):
-    """The rows of several tables, one table after another."""
+_SHARED = "An id that several files hold means the same {} in all of them."
 
-    ids: Labelled
+
+def buffers_from_tables(tables: Sequence[Any], options: DataOptions) -> list[ReplayBuffer]:
+    """Return one buffer if the tables share episodes or groups, and otherwise one for each table."""
+    logs = [LogTable.open(table, options) for table in tables]
+    if len(logs) < 2 or options.ids == "separate":
+        return [log.buffer() for log in logs]
+    files = np.repeat(np.arange(len(logs)), [log.table.rows for log in logs])
+    episodes = _ids(logs, "episode")
+    episodes_span, episode_doubts = _episodes_span(logs, episodes, files, options)
+    if episodes_span:
+        return [_with_remarks(_as_one_table(logs).buffer(), notes=[_SHARED.format("episode")])]
+
+    groups = _ids(logs, "group")
+    groups_span, group_doubts = groups_span_files(groups, files) if groups else (False, ())
+    if groups and options.ids == "shared":
+        groups_span, group_doubts = True, ()
+    buffers = [log.buffer() for log in logs]
+    if not options.all_rows:
+        _check_ids_hold_new_rows(buffers, episodes, groups, files)
+    buffers[0] = _with_remarks(buffers[0], doubts=[*episode_doubts, *group_doubts])
+    if not groups or not groups_span:
+        return buffers
+    numbers = np.concatenate(_group_numbers(buffers, groups, files))
+    return [_with_remarks(joined(buffers).replace(groups=numbers), notes=[_SHARED.format("group")])]
+
+
+class StackedRows(NamedTuple):
+    """These are the episode ids, file numbers, steps and end flags of several tables, one table after another."""
+
+    ids: Categorical
     files: np.ndarray
     steps: np.ndarray | None
     flagged: np.ndarray
-    """Whether a flag ends the episode on this row."""
+    """This marks the rows on which a flag ends the episode."""
 
 
-def ids_by_file(ids: Labelled, files: np.ndarray) -> list[np.ndarray]:
+def ids_by_file(ids: Categorical, files: np.ndarray) -> list[np.ndarray]:
     """Return the positions of the distinct ids that each file holds, in ascending order."""
     return [np.unique(own) for own in np.split(ids.positions, np.flatnonzero(np.diff(files)) + 1)]
 
 
-def shared_ids(ids: Labelled, files: np.ndarray) -> np.ndarray:
+def shared_ids(ids: Categorical, files: np.ndarray) -> np.ndarray:
     """Return, for each id, whether more than one file holds it."""
     return np.bincount(np.concatenate(ids_by_file(ids, files)), minlength=len(ids.labels)) > 1
 
 
-def count_from_the_start(ids: Labelled, files: np.ndarray) -> bool:
+def count_from_the_start(ids: Categorical, files: np.ndarray) -> bool:
     """Return whether every file numbers its ids from 0 or 1, as in "0" or "ep_1", with few numbers left out."""
     endings = [re.search(r"\d{1,9}$", str(label)) for label in ids.labels]
     numbers = np.array([int(ending[0]) if ending else -1 for ending in endings])
@@ -51,7 +79,7 @@ def count_from_the_start(ids: Labelled, files: np.ndarray) -> bool:
     return all(own.min() in (0, 1) and own.max() <= 2 * len(own) for own in by_file)
 
 
-def episodes_span_files(name: str, rows: Rows, stated: bool) -> tuple[bool, tuple[str, ...]]:
+def episodes_span_files(name: str, rows: StackedRows, stated: bool) -> tuple[bool, tuple[str, ...]]:
     """Return whether episodes go on from file to file, and any doubt about that.
 
     Raise if the files leave that open, unless the user has `stated` that ids are shared.
@@ -94,7 +122,7 @@ def episodes_span_files(name: str, rows: Rows, stated: bool) -> tuple[bool, tupl
     raise refusal(int(shared.argmax()), f"and do not show whether it goes on from one to the next. {_ASK}")
 
 
-def groups_span_files(ids: Labelled, files: np.ndarray) -> tuple[bool, tuple[str, ...]]:
+def groups_span_files(ids: Categorical, files: np.ndarray) -> tuple[bool, tuple[str, ...]]:
     """Return whether equal group ids mean one group, and any doubt about that."""
     if not shared_ids(ids, files).any():
         return False, ()
@@ -103,41 +131,14 @@ def groups_span_files(ids: Labelled, files: np.ndarray) -> tuple[bool, tuple[str
     return True, ()
 
 
-_SHARED = "An id that several files hold means the same {} in all of them."
-
-
-def buffers_from_tables(tables: Sequence[Any], options: DataOptions) -> list[ReplayBuffer]:
-    """Return one buffer if the tables share episodes or groups, and otherwise one for each table."""
-    logs = [LogTable.open(table, options) for table in tables]
-    if len(logs) < 2 or options.ids == "separate":
-        return [log.buffer() for log in logs]
-    files = np.repeat(np.arange(len(logs)), [log.table.rows for log in logs])
-    episodes = _ids(logs, "episode")
-    episodes_span, episode_doubts = _episodes_span(logs, episodes, files, options)
-    if episodes_span:
-        return [_noted(_as_one(logs).buffer(), notes=[_SHARED.format("episode")])]
-
-    groups = _ids(logs, "group")
-    groups_span, group_doubts = groups_span_files(groups, files) if groups else (False, ())
-    if groups and options.ids == "shared":
-        groups_span, group_doubts = True, ()
-    buffers = [log.buffer() for log in logs]
-    if not options.all_rows:
-        _check_ids_hold_new_rows(buffers, episodes, groups, files)
-    buffers[0] = _noted(buffers[0], doubts=[*episode_doubts, *group_doubts])
-    if not groups or not groups_span:
-        return buffers
-    numbers = np.concatenate(_group_numbers(buffers, groups, files))
-    return [_noted(joined(buffers).replace(groups=numbers), notes=[_SHARED.format("group")])]
-
-
-def _group_numbers(buffers: list[ReplayBuffer], groups: Labelled, files: np.ndarray) -> list[np.ndarray]:
+def _group_numbers(buffers: list[ReplayBuffer], groups: Categorical, files: np.ndarray) -> list[np.ndarray]:
+    """Return, for each table, its episodes' groups in the numbering that all the tables share."""
     # Each table numbers its own groups in the order of their ids.
     return [own[buffer.groups] for own, buffer in zip(ids_by_file(groups, files), buffers, strict=True)]
 
 
 def _check_ids_hold_new_rows(
-    buffers: list[ReplayBuffer], episodes: Labelled | None, groups: Labelled | None, files: np.ndarray
+    buffers: list[ReplayBuffer], episodes: Categorical | None, groups: Categorical | None, files: np.ndarray
 ) -> None:
     """Refuse tables that overlap, going by the episodes' ids if each is one episode, and otherwise by the groups'."""
     if not any(each and shared_ids(each, files).any() for each in (episodes, groups)):
@@ -151,7 +152,7 @@ def _check_ids_hold_new_rows(
 
 
 def _episodes_span(
-    logs: list[LogTable], episodes: Labelled | None, files: np.ndarray, options: DataOptions
+    logs: list[LogTable], episodes: Categorical | None, files: np.ndarray, options: DataOptions
 ) -> tuple[bool, tuple[str, ...]]:
     if not episodes or not shared_ids(episodes, files).any():
         return False, ()
@@ -161,7 +162,7 @@ def _episodes_span(
         steps = step_readings(table, NumberReader(table, options.decimal), column, options.date_order)[0]
     flagged = np.concatenate([log.flagged() for log in logs])
     name = " + ".join(log.table.name for log in logs)
-    return episodes_span_files(name, Rows(episodes, files, steps, flagged), options.ids == "shared")
+    return episodes_span_files(name, StackedRows(episodes, files, steps, flagged), options.ids == "shared")
 
 
 def _column(logs: list[LogTable], role: str) -> Table | None:
@@ -173,7 +174,7 @@ def _column(logs: list[LogTable], role: str) -> Table | None:
     return stacked_table(parts, [name])
 
 
-def _ids(logs: list[LogTable], role: str) -> Labelled | None:
+def _ids(logs: list[LogTable], role: str) -> Categorical | None:
     if (table := _column(logs, role)) is None:
         return None
     (column,) = table.columns
@@ -183,7 +184,8 @@ def _ids(logs: list[LogTable], role: str) -> Labelled | None:
     return labelled
 
 
-def _as_one(logs: list[LogTable]) -> LogTable:
+def _as_one_table(logs: list[LogTable]) -> LogTable:
+    """Stack the tables into one, which needs the same columns in all of them."""
     first, parts = logs[0], []
     wanted = first.roles.used
     for log in logs:
@@ -198,7 +200,7 @@ def _as_one(logs: list[LogTable]) -> LogTable:
     return replace(first, table=stacked_table(parts, wanted), path=path)
 
 
-def _noted(buffer: ReplayBuffer, notes: Sequence[str] = (), doubts: Sequence[str] = ()) -> ReplayBuffer:
+def _with_remarks(buffer: ReplayBuffer, notes: Sequence[str] = (), doubts: Sequence[str] = ()) -> ReplayBuffer:
     added = Reading(notes=tuple(notes), doubts=tuple(doubts))
     added.report(buffer.name)
     return buffer.replace(reading=buffer.reading.merged(added))

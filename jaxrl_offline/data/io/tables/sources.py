@@ -20,7 +20,7 @@ from jaxrl_offline.errors import InputError
 
 
 def open_table(data: Any, expected: Sequence[str]) -> Source:
-    """`expected` holds names or patterns, by which a header is told from a title."""
+    """Open a table and find its header. `expected` holds names or patterns, which tell a header from a title."""
     if is_several(data):
         return stacked_source([open_table(part, expected) for part in data])
     if is_table(data):

@@ -43,6 +43,7 @@ def opener_of(path: Path, is_text: bool) -> Opener:
 
 
 def blocks_of(name: object, stream: Any) -> Iterator[bytes]:
+    """Yield a stream's bytes in blocks as large as the longest line that is allowed."""
     return read_lazily(iter(partial(stream.read, MAX_LINE_BYTES), b""), name)
 
 
@@ -59,6 +60,7 @@ def with_short_lines(name: object, blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def lines_of(name: object, opener: Opener) -> Iterator[str]:
+    """Yield a file's lines, refusing one that is too long or not UTF-8."""
     with io.TextIOWrapper(opener(), encoding="utf-8-sig", newline="") as text:
         try:
             while line := text.readline(MAX_LINE_BYTES + 1):
@@ -70,6 +72,7 @@ def lines_of(name: object, opener: Opener) -> Iterator[str]:
 
 
 def not_utf8(name: object) -> InputError:
+    """Return the refusal for a file in another text encoding."""
     return InputError(f'{name}: its text encoding is not UTF-8. Save it as UTF-8; in Excel, as "CSV UTF-8".')
 
 

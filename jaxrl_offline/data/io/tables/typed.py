@@ -1,4 +1,4 @@
-"""Tables whose columns carry types: Parquet files and frames in memory."""
+"""Read tables whose columns carry types: Parquet files, and frames in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +28,7 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def frame_source(frame: Any) -> Source:
+    """Open a frame, a list of records, a dictionary of columns or a single row. Nested cells become columns."""
     if is_records(frame):
         if strays := [at for at, row in enumerate(frame) if not isinstance(row, Mapping)]:
             raise InputError(f"{FRAME}, {counted_row(strays[0])}: not a dictionary of cells, as the first row is.")
@@ -52,10 +53,12 @@ def frame_source(frame: Any) -> Source:
 
 
 def is_one_row(rows: Any) -> bool:
+    """Return whether `rows` is a single row of named cells, and not a table of them."""
     return is_labelled_row(rows) or (isinstance(rows, Mapping) and all(np.ndim(cell) == 0 for cell in rows.values()))
 
 
 def parquet_source(path: Path, opener: Opener) -> Source:
+    """Open a Parquet file, whose columns are measured before they are read. Nested cells become columns."""
     name, stream = str(path), opener()
     with reading_bytes(name):
         plain = pa.parquet.ParquetFile(stream)
@@ -94,7 +97,7 @@ def parquet_source(path: Path, opener: Opener) -> Source:
 
 
 def _with_mixed_columns_as_text(frame: Any) -> Any:
-    """pandas lets a column mix numbers and words. As text it can go unused, or have its stray cell named."""
+    """Turn a pandas column of both numbers and words into text, which can go unused or have its stray cell named."""
     from pandas.api.types import infer_dtype
 
     mixed = [
@@ -123,7 +126,7 @@ def _table(name: str, columns: dict[str, pa.ChunkedArray], rows: int) -> Table:
 
 
 def _plain(cells: Any) -> Any:
-    """Polars gives string views, which few of Arrow's functions take."""
+    """Return string views, which Polars gives and few of Arrow's functions take, as ordinary strings."""
     return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
 
 
@@ -166,7 +169,7 @@ def _parts(name: str, column: str, cells: pa.ChunkedArray) -> Iterator[tuple[str
 
 
 def _list_length(cells: pa.ChunkedArray) -> int:
-    """The one length of a column's flat lists, or 0."""
+    """Return the one length of a column's flat lists, or 0 if it has none."""
     is_list = isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     if not is_list or pa.types.is_nested(cells.type.value_type):
         return 0

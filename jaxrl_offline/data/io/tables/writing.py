@@ -12,12 +12,13 @@ import pyarrow.parquet
 
 from jaxrl_offline.data.io.formats import TABLE_FORMATS, compression_of, table_format
 from jaxrl_offline.data.io.saving import appearing_whole
-from jaxrl_offline.data.io.tables.labels import FORMULA_STARTS
+from jaxrl_offline.data.io.tables.cells import FORMULA_STARTS
 from jaxrl_offline.data.io.tables.streams import ARROW_CODECS
 from jaxrl_offline.errors import InputError
 
 
 def check_table_name(path: Path) -> None:
+    """Refuse a file name that says no format or compression in which a table can be written."""
     if table_format(path) is None or compression_of(path) not in (None, *ARROW_CODECS):
         raise InputError(
             f"{path}: a table's name must end in {', '.join(TABLE_FORMATS)}, with {', '.join(ARROW_CODECS)} after it "
@@ -26,6 +27,7 @@ def check_table_name(path: Path) -> None:
 
 
 def write_table(columns: Mapping[str, Any] | pa.Table, path: Path) -> None:
+    """Write the columns to `path`, where the file appears whole or not at all."""
     check_table_name(path)
     table, kind, codec = pa.table(columns), table_format(path), ARROW_CODECS.get(compression_of(path) or "")
     with appearing_whole(path) as draft, pa.output_stream(draft, compression=codec) as stream:
@@ -41,7 +43,7 @@ def write_table(columns: Mapping[str, Any] | pa.Table, path: Path) -> None:
 
 
 def _kept_as_text(cells: Any) -> Any:
-    """A spreadsheet would run a label such as =A1 as a formula, even in quotation marks."""
+    """Put an apostrophe before a label such as =A1, which a spreadsheet would run as a formula even in quotes."""
     if cells.type != pa.string():
         return cells
     starts = "".join(f"\\{start}" for start in FORMULA_STARTS)

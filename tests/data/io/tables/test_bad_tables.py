@@ -67,7 +67,7 @@ CASES = {
     "no step": (renamed(ROWS, step="time"), '--column step=NAME.*"time"'),
     "no reward": (renamed(ROWS, reward="outcome"), '--column reward=NAME.*"outcome"'),
     "no word on ends": (without(ROWS, "terminated"), "--episode-end terminal or --episode-end timeout"),
-    "doses": (DOSES, r"\(0, 250, 500\) could be choices or amounts"),
+    "doses": (DOSES, r"\(0, 250, 500\) could be discrete or continuous"),
     "few fractions": ([row | {"action": row["action"] / 1000} for row in DOSES], "--actions discrete"),
     "action and more": (renamed(ROWS, note="action_note"), "--column action=NAMES"),
     "two reward columns": (renamed(ROWS, note="Reward "), 'two columns "reward" and "Reward"'),
