@@ -1,4 +1,8 @@
-"""Orbax checkpoints, one folder per step. Arrays are stored by name and are tied to no device layout."""
+"""A run's checkpoints, one folder per step, which orbax's `CheckpointManager` writes and prunes.
+
+Arrays are stored by name and are tied to no device layout. A seal of checksums goes with them, so that a damaged
+checkpoint is refused and never loaded as another policy.
+"""
 
 import asyncio
 import errno
@@ -8,7 +12,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,12 +27,22 @@ from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write
 from jaxrl_offline.trials.hosts import from_every_host, is_first_host
 
+Tree = TypeVar("Tree")
+
+_ITEM = "state"
+"""The folder, within a step's, that holds the arrays. Released versions put them in the step's folder itself."""
+_TRASH = "discarded"
+"""Old checkpoints move here before they are deleted, so that a kill cannot leave half of one under a valid name."""
+_SEAL = "seal"
+"""The seal is one of the arrays. Their index has checksums of its own, so damage cannot quietly drop it from there."""
+_ARRAY_METADATA = "/.zarray"
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_ORBAX_LOG = logging.getLogger("absl")
 
 
 @dataclass(frozen=True)
 class Seal:
-    """What a checkpoint stores beside the states, so that any change to them or to the run's files shows."""
+    """A seal holds a checkpoint's checksums, so that any change to its arrays or to the run's files shows."""
 
     step: int
     arrays: int
@@ -70,33 +84,39 @@ def checksum(arrays: Mapping[str, Any]) -> int:
     return total
 
 
-Tree = TypeVar("Tree")
-
-_SEAL = "seal"
-"""The seal is one of the arrays. Their index has checksums of its own, so damage cannot quietly drop it from there."""
-_DESCRIPTION = "/.zarray"
-_ORBAX_LOG = logging.getLogger("absl")
-
-
 class _Damage(Exception):
     """A checkpoint's files do not hold what was written. The message says how that shows."""
 
 
 class Checkpoints:
-    """The checkpoints of one run. Only those that this version wrote have a seal."""
+    """This is the set of one run's checkpoints. Those from before run format 4 have no seal."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writer: ocp.AsyncCheckpointer | None = None
+        self._manager: ocp.CheckpointManager | None = None
 
     def steps(self) -> list[int]:
         """Return the complete checkpoints, oldest first. Orbax gives a folder its final name only once it is whole."""
-        return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
+        try:
+            found = ocp.step.standard_name_format().find_all(self.path) if self.path.is_dir() else []
+            return sorted(checkpoint.step for checkpoint in found)
+        except OSError as error:
+            raise self._unreadable(error) from None
 
     def seal(self, step: int, resuming: bool = False) -> Seal | None:
         """Read a checkpoint's seal without its other arrays. `resuming` is as in `load`."""
         with self._refusing_damage(step, resuming):
             return _seal_in(self._opened(step), step)
+
+    def shapes(self, step: int) -> dict[str, jax.ShapeDtypeStruct]:
+        """Return the shape and type of each of a checkpoint's arrays, by name, without reading their values."""
+        with self._refusing_damage(step, resuming=False):
+            arrays = self._opened(step)
+        return {
+            name: jax.ShapeDtypeStruct(each.shape, each.dtype.numpy_dtype)
+            for name, each in arrays.items()
+            if name != _SEAL
+        }
 
     def load(self, step: int, template: Tree, resuming: bool = False) -> Tree:
         """Read NumPy arrays into the structure of `template`, whose leaves need only a shape and a type.
@@ -125,24 +145,29 @@ class Checkpoints:
         arrays = _by_name(tree)
         own = {name: array for name, array in arrays.items() if is_first_host() or isinstance(array, jax.Array)}
         arrays[_SEAL] = Seal(step, sum(from_every_host(checksum(own))), metrics, record).as_array()
-        if not self._writer:
-            self._writer = _checkpointer(range(jax.process_count()))
-            _ORBAX_LOG.addFilter(_is_news)
         with self._refusing_failed_writes():
-            self._writer.wait_until_finished()
-            self._prune(keep)
-            self._writer.save((self.path / str(step)).resolve(), args=ocp.args.PyTreeSave(arrays))
+            if not self._manager:
+                self._manager = _manager(self.path.resolve(), keep)
+                _ORBAX_LOG.addFilter(_is_news)
+            self._manager.wait_until_finished()
+            self.empty_trash()
+            self._manager.save(step, args=ocp.args.Composite(**{_ITEM: ocp.args.PyTreeSave(arrays)}), force=True)
 
     def finish(self, keep: int) -> None:
-        """Wait for the write in progress."""
-        if writer := self._writer:
-            self._writer = None
+        """Wait for the write in progress, and for the removal of the checkpoints that it replaces."""
+        if manager := self._manager:
+            self._manager = None
             try:
                 with self._refusing_failed_writes():
-                    writer.close()
-                    self._prune(keep)
+                    manager.close()
+                    self.empty_trash()
             finally:
                 _ORBAX_LOG.removeFilter(_is_news)
+
+    def empty_trash(self) -> None:
+        """Delete the old checkpoints that the manager has moved aside. Only the holder of the folder may call this."""
+        for trash in self.path.glob(f"*{_TRASH}") if is_first_host() else ():
+            shutil.rmtree(trash)
 
     @contextmanager
     def _refusing_failed_writes(self) -> Iterator[None]:
@@ -153,25 +178,17 @@ class Checkpoints:
                 raise
             raise cannot_write(self.path, cause) from None
 
-    def _prune(self, keep: int) -> None:
-        if not is_first_host():
-            return
-        for step in self.steps()[:-keep]:
-            # Renamed first, so that a kill cannot leave half a checkpoint under a valid name.
-            (self.path / str(step)).rename(self.path / f"{step}.discarded")
-        for leftover in [*self.path.glob("*.discarded"), *self.path.glob(f"*{ocp.utils.TMP_DIR_SUFFIX}*")]:
-            shutil.rmtree(leftover)
-
     def _opened(self, step: int) -> dict[str, ts.TensorStore]:
         """Open a checkpoint's arrays with TensorStore, in which orbax keeps them.
 
         Orbax's own reader gives up at the first error while its other reads are under way, and each of those then
         prints a traceback or aborts the process.
         """
-        files = {"driver": "file", "path": f"{(self.path / str(step)).resolve()}/"}
+        folder = (self.path / str(step)).resolve()
+        files = {"driver": "file", "path": f"{folder / _ITEM if (folder / _ITEM).is_dir() else folder}/"}
         store = _result(ts.KvStore.open({"driver": "ocdbt", "base": files}))
         keys = [key.decode() for key in _result(store.list())]
-        if not (names := [key.removesuffix(_DESCRIPTION) for key in keys if key.endswith(_DESCRIPTION)]):
+        if not (names := [key.removesuffix(_ARRAY_METADATA) for key in keys if key.endswith(_ARRAY_METADATA)]):
             raise _Damage("it has no index of arrays")
         spec = {"driver": "zarr", "fill_missing_data_reads": False}
         arrays = {name: _result(ts.open(spec, kvstore=store / f"{name}/", read=True)) for name in names}
@@ -190,6 +207,9 @@ class Checkpoints:
             raise _Damage("its arrays do not match their checksum")
         return arrays
 
+    def _unreadable(self, error: OSError) -> InputError:
+        return InputError(f"{self.path} cannot be read: {error.strerror}.")
+
     def _is_sound(self, step: int) -> bool:
         try:
             self._checked_arrays(step)
@@ -202,7 +222,7 @@ class Checkpoints:
         try:
             yield
         except OSError as error:  # Such as a lack of permission, for which nobody should remove a checkpoint.
-            raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
+            raise self._unreadable(error) from None
         except _Damage as damage:
             steps = self.steps()
             sound = next((each for each in reversed(steps) if each != step and self._is_sound(each)), 0)
@@ -249,12 +269,15 @@ def _system_error(error: BaseException | None) -> OSError | None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Each of orbax's threads logs a failed write with its traceback, and then passes it on to be raised."""
+    """Filter out the tracebacks that orbax's threads log for a failed write, which they also pass on to be raised."""
     return not (record.exc_info and _system_error(record.exc_info[1]))
 
 
 class _PatientNumpyHandler(ocp.type_handlers.NumpyHandler):
-    """After a failed write it waits for the others, each of which would print that orbax's event loop is closed."""
+    """This handler waits for its other writes after one has failed, for which orbax has no option.
+
+    On a full disk, each of them would otherwise print a traceback to say that orbax's event loop is closed.
+    """
 
     async def _background_serialize(self, *arguments: Any, **options: Any) -> None:
         try:
@@ -263,16 +286,23 @@ class _PatientNumpyHandler(ocp.type_handlers.NumpyHandler):
             await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
 
-def _checkpointer(hosts: Sequence[int]) -> ocp.AsyncCheckpointer:
+def _manager(path: Path, keep: int) -> ocp.CheckpointManager:
     # Told which hosts take part, orbax waits for them at the coordinator, and not in a program on their devices.
-    options = ocp.options.MultiprocessingOptions(primary_host=hosts[0], active_processes=set(hosts))
+    hosts = ocp.options.MultiprocessingOptions(active_processes=set(range(jax.process_count())))
     # The layout is never read back. To store it, hosts would poll for a folder, which NFS then hides for a minute.
     shards = ocp.type_handlers.ArrayHandler(array_metadata_store=None, enable_write_sharding_file=False)
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, _PatientNumpyHandler()), (jax.Array, shards))
     handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=True, use_zarr3=False, multiprocessing_options=options, type_handler_registry=registry
+        use_ocdbt=True, use_zarr3=False, multiprocessing_options=hosts, type_handler_registry=registry
     )
-    return ocp.AsyncCheckpointer(handler, multiprocessing_options=options)
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=ocp.checkpoint_managers.LatestN(keep),
+        todelete_subdir=_TRASH,
+        cleanup_tmp_directories=True,
+        lightweight_initialize=True,  # It reads no older checkpoint's files, which may be damaged.
+        multiprocessing_options=hosts,
+    )
+    return ocp.CheckpointManager(path, options=options, item_handlers={_ITEM: handler})
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -167,6 +167,7 @@ class RunFolder:
                 logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
             if stored is None or self.latest_step() < (record.settings.steps or 0):
                 self.write_json(RECORD, asdict(record))
+            self.checkpoints.empty_trash()
             try:
                 yield
             except OutOfMemory:

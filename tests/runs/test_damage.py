@@ -41,7 +41,7 @@ def flipped(content, bit):
 
 
 def damage_every_array(checkpoint):
-    for path in checkpoint.glob("ocdbt.process_0/d/*"):
+    for path in checkpoint.glob("state/ocdbt.process_0/d/*"):
         path.write_bytes(flipped(path.read_bytes(), 4 * path.stat().st_size))
 
 

@@ -108,7 +108,7 @@ def test_two_hosts_survive_a_kill_and_a_stop_and_end_as_one_device_would(tmp_pat
     assert_matches_one_device(run)
     assert [any((tmp_path / home).rglob("jit_train_chunk*")) for home in ("home0", "home1")] == [True, False]
     for host in range(2):
-        assert any((tmp_path / "run" / "checkpoints" / str(steps)).glob(f"ocdbt.process_{host}/d/*"))
+        assert any((tmp_path / "run" / "checkpoints" / str(steps)).glob(f"state/ocdbt.process_{host}/d/*"))
 
 
 ON_NFS = """

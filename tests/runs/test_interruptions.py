@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.runs.checkpoints import Checkpoints
 from tests.commands import TINY_FQI, command, start
 from tests.logs import assert_identical, random_arrays
 
@@ -55,13 +56,15 @@ def wait_for_a_checkpoint(process, out):
         pytest.param("os.rename", r"run\.json\.draft", id="writing the record"),
         pytest.param("open", r"/8\..*METADATA", id="inside the first checkpoint"),
         pytest.param("os.rename", r"/24\.", id="committing a checkpoint"),
-        pytest.param("shutil.rmtree", r"discarded", id="removing an old checkpoint"),
+        pytest.param("os.rmdir", r"^ocdbt\.process_0$", id="halfway through removing an old checkpoint"),
         pytest.param("os.rename", r"checkpoints/32$", id="after the last checkpoint"),
     ],
 )
 def test_sigkill_at_a_delicate_moment(train, tmp_path, event, pattern):
     line = [sys.executable, "-c", KILL_AT, event, pattern, *train, "--steps", "40", "--out", tmp_path / "run"]
     assert subprocess.run(line, capture_output=True).returncode == -signal.SIGKILL
+    for step in Checkpoints(tmp_path / "run" / "checkpoints").steps():
+        assert jo.restore(tmp_path / "run", step).step == step
     assert_ends_like_an_unbroken_run(train, 40, tmp_path / "run")
 
 
