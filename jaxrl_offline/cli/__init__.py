@@ -62,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     other_hook, sys.unraisablehook = sys.unraisablehook, lambda lost: _repeat_a_lost_interrupt(lost, other_hook)
     logger = logging.getLogger("jaxrl_offline")
-    logger.handlers, logger.propagate = [_AboveProgressBars()], False
+    logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
     try:
         with refusing_a_full_disk("The output"), refusing_a_full_memory("Use a smaller log, or a larger machine."):
@@ -101,9 +101,9 @@ def _repeat_a_lost_interrupt(lost: Any, other_hook: Callable[[Any], Any]) -> Non
         other_hook(lost)
 
 
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
+class _StandardError(logging.Handler):
+    """This handler looks up `sys.stderr` for each message, which a progress bar replaces to keep them above it."""
 
+    def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from jaxrl_offline.data.names import listed, quoted
-from jaxrl_offline.report.tables import cell
+from jaxrl_offline.report.tables import cell, columns
 
 _MAX_LISTED = 20
 
 
 def dataset_text(summary: dict[str, Any]) -> str:
-    columns, features = len(summary["observation_columns"]), summary["observation_size"]
+    width, features = len(summary["observation_columns"]), summary["observation_size"]
     sections = {
         "Episodes": ["{episodes:,} ({terminated:,} terminated, {timed_out:,} timed out or cut off)".format(**summary)],
         "Steps": [f"{summary['steps']:,}"],
@@ -17,7 +17,7 @@ def dataset_text(summary: dict[str, Any]) -> str:
         "Time limit": [summary["time_limit"] or "none evident, so the default horizon is infinite"],
         "Return": ["mean {mean_return:,.7g}, from {min_return:,.7g} to {max_return:,.7g}".format(**summary)],
         "Better": ["a lower return" if summary["minimize"] else "a higher return (for a lower one, pass --minimize)"],
-        "Observations": [f"{features:,} features" + (f" from {columns:,} columns" if features != columns else "")],
+        "Observations": [f"{features:,} features" + (f" from {width:,} columns" if features != width else "")],
         "Categories": [f"{quoted(name)}: {listed(labels, 6)}" for name, labels in summary["categories"].items()],
         "Empty cells": [f"{count:,} in {quoted(name)}" for name, count in summary["missing_cells"].items()],
         "Actions": [_actions_text(summary["actions"])],
@@ -39,9 +39,8 @@ def dataset_text(summary: dict[str, Any]) -> str:
         sections["Not used"] = [listed(summary["unused_columns"], _MAX_LISTED) or "none"]
     sections |= {"Skipped": summary["skipped"], "Left out": summary["left_out"], "Read as": summary["notes"]}
     sections["Suspicious"] = summary["suspicious"]
-    return "\n".join(
-        f"{'' if index else name:<14}{line}" for name, lines in sections.items() for index, line in enumerate(lines)
-    )
+    rows = [["" if index else name, line] for name, lines in sections.items() for index, line in enumerate(lines)]
+    return columns(rows, justify="left")
 
 
 def counts_text(counts: dict[Any, int]) -> str:

@@ -1,17 +1,29 @@
 """Plain tables and numbers."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from jaxrl_offline.runs.ranking import SeedMean
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Right-aligned columns, which are never wrapped or cut: a shortened number would be a wrong one."""
-    cells = [[cell(value) for value in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(text.rjust(width) for text, width in zip(row, widths, strict=True)) for row in cells)
+    """Lay rows out under a header, in right-aligned columns."""
+    return columns([[cell(value) for value in row] for row in (header, *rows)], justify="right")
+
+
+def columns(rows: Sequence[Sequence[str]], justify: Literal["left", "right"]) -> str:
+    """Align rows of text in columns, whatever the terminal's width: a cut or wrapped number would be a wrong one."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    grid = Table.grid(*(Column(justify=justify, no_wrap=True) for _ in rows[0]), padding=(0, 2))
+    for row in rows:
+        grid.add_row(*map(Text, row))  # As `Text`, a user's brackets and colons are not read as markup.
+    lines = Console(width=sys.maxsize, height=len(rows)).render_lines(grid, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
 def cell(value: object) -> str:

@@ -1,6 +1,7 @@
 """A full disk, too little memory and input that would exhaust either each end in one line."""
 
 import json
+import re
 import resource
 import shutil
 import tracemalloc
@@ -34,7 +35,7 @@ def files_of_at_most(size):
 
 
 def assert_one_line(result, cause):
-    lines = [line for line in result.stderr.splitlines() if line and "/s]" not in line and " x cpu" not in line]
+    lines = [line for line in result.stderr.splitlines() if not re.search(" x cpu|^collecting: ", line)]
     assert (result.returncode, len(lines), cause in lines[-1]) == (2, 1, True), result.stderr
 
 
