@@ -58,9 +58,9 @@ class Behaviour:
         return self._policy(observation)
 
     def _choose_label(self, space: gym.spaces.Discrete, observation: Any) -> tuple[int, float | None]:
-        labels = np.arange(space.n) + space.start
         if self._policy is None:
-            return int(self._rng.choice(labels)), 1 / len(labels)
+            return int(space.start + self._rng.integers(space.n)), 1 / int(space.n)
+        labels = np.arange(space.n) + space.start
         if isinstance(self._policy, DiscretePolicy):
             theirs, given = jax.device_get(_probabilities(self._policy, self._memory))
             proposal = (labels[:, None] == theirs) @ given.astype(np.float64)
@@ -72,7 +72,9 @@ class Behaviour:
         if proposal.shape != labels.shape or proposal.min() < 0 or not abs(proposal.sum() - 1) < 1e-4:
             raise InputError(f"The policy gave {given}: neither an action of {space}, nor a probability for each.")
         probabilities = (1 - self._epsilon) * proposal / proposal.sum() + self._epsilon / len(labels)
-        index = self._rng.choice(len(labels), p=probabilities)
+        # This is the draw of `rng.choice`, without its checks, which take longer than a simple environment's step.
+        cumulative = probabilities.cumsum()
+        index = (cumulative / cumulative[-1]).searchsorted(self._rng.random(), side="right")
         # A function that returns only an action may be random in ways that cannot be seen.
         return int(labels[index]), min(1.0, probabilities[index]) if stated or self._epsilon else None
 

@@ -13,7 +13,7 @@ from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.behaviour import Behaviour
-from jaxrl_offline.envs.task_env import first_reward
+from jaxrl_offline.envs.stepper import Stepper
 from jaxrl_offline.errors import InputError
 
 MAX_UNLIMITED_EPISODE = 100_000
@@ -39,19 +39,19 @@ def record(
     check_fits_memory((steps or episodes or 0) * row_bytes, "The log would take")
     may_never_end = not steps and not (env.spec and env.spec.max_episode_steps)
 
-    log, steps_done, episodes_done = _Log(), 0, 0
+    stepper, log, steps_done, episodes_done = Stepper([env]), _Log(), 0, 0
     first_rewards, last_step = [], False
     while not last_step and episodes_done != episodes:
         # Seeded once, so that logs with neighbouring seeds share no episodes.
-        observation, info = env.reset(seed=None if episodes_done else seed)
-        row, length, over = flat.flatten(observation), 0, False
-        first_rewards.append(first_reward(env, info))
+        stepper.reset({0: None if episodes_done else seed})
+        row, length, over = stepper.observations[0], 0, False
+        first_rewards.append(stepper.first_rewards().item())
         behaviour.start(row, first_rewards[-1])
         while not over:
-            action, propensity = behaviour.choose(observation)
+            action, propensity = behaviour.choose(stepper.raw_observation(0))
             logged_action = np.array(action).ravel()  # A copy: some environments change the action in place.
-            observation, reward, terminated, truncated, _ = env.step(action)
-            next_row, length, steps_done = flat.flatten(observation), length + 1, steps_done + 1
+            reward, terminated, truncated = (array.item() for array in stepper.step([action]))
+            next_row, length, steps_done = stepper.observations[0], length + 1, steps_done + 1
             last_step = steps_done == steps or is_stopped()
             over = terminated or truncated or last_step
             log.add(
@@ -63,7 +63,7 @@ def record(
                 truncated=over,
                 propensities=np.nan if propensity is None else propensity,
             )
-            behaviour.observe(logged_action, float(reward), row := next_row)
+            behaviour.observe(logged_action, reward, row := next_row)
             if steps_done % _BLOCK_STEPS == 0:
                 log.pack()
                 check_fits_memory(steps_done * row_bytes, "The log takes")

@@ -181,7 +181,7 @@ def _play(
             # A critic works in the networks' units, so without its scaling there is no estimate in the user's.
             scaling = _scaling_in((policies[trial], state))
             if learner and has_critic(learner) and gamma == learner.gamma and scaling:
-                claims = claimed_returns(learner, state, scaling, *played.ends_of(row))
+                claims = claimed_returns(learner, state, scaling, *played.endpoints(row))
                 result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(claims, float)))
     return results
 

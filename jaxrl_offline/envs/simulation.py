@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.envs.spaces import check_actions, make_env
-from jaxrl_offline.envs.task_env import first_reward
+from jaxrl_offline.envs.stepper import Stepper, env_actions
 from jaxrl_offline.policies import Policy
 
 MAX_OPEN_ENVS = 128
@@ -26,7 +25,7 @@ class Step:
 
     time: int
     playing: np.ndarray
-    """False where the episode had already ended; it keeps its last observation, and earns 0."""
+    """This is false where the episode had already ended. Such an episode keeps its last observation, and earns 0."""
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
@@ -44,9 +43,9 @@ class Outcomes:
     first_actions: np.ndarray
     last_observations: np.ndarray
     last_discounts: np.ndarray
-    """What a reward after the last step would have counted. 0 if the episode terminated."""
+    """The discount on a reward after the last step, or 0 if the episode terminated."""
 
-    def ends_of(self, policy: int) -> list[np.ndarray]:
+    def endpoints(self, policy: int) -> list[np.ndarray]:
         ends = (self.first_observations, self.first_actions, self.last_observations, self.last_discounts)
         return [array[policy] for array in ends]
 
@@ -80,34 +79,34 @@ def play(
     waves = -(-len(episode_seeds) // max(1, MAX_OPEN_ENVS // len(policies)))
     width = -(-len(episode_seeds) // waves)
     with ExitStack() as stack:
-        envs = [[stack.enter_context(make_env(env_id, horizon)) for _ in range(width)] for _ in policies]
+        envs = [stack.enter_context(make_env(env_id, horizon)) for _ in range(len(policies) * width)]
         for first in range(0, len(episode_seeds), width):
             episodes = slice(first, first + width)
-            for step in _play_wave(stacked, envs, episode_seeds[episodes]):
+            seeds = episode_seeds[episodes]
+            rows = [envs[start : start + len(seeds)] for start in range(0, len(envs), width)]
+            for step in _play_wave(stacked, [env for row in rows for env in row], seeds):
                 yield episodes, step
 
 
-def _play_wave(policies: Policy, envs: list[list[gym.Env]], seeds: Sequence[int]) -> Iterator[Step]:
-    space, flatten = envs[0][0].action_space, FlatObservations(envs[0][0].observation_space).flatten
-    resets = [[env.reset(seed=seed) for env, seed in zip(row, seeds, strict=False)] for row in envs]
-    observations = np.array([[flatten(observation) for observation, _ in row] for row in resets])
-    first_rewards = np.array([[first_reward(envs[0][0], info) for _, info in row] for row in resets], np.float32)
-    memory, seed_array = _start(policies, observations, first_rewards), np.asarray(seeds, np.int32)
-    playing = np.ones(observations.shape[:2], bool)
+def _play_wave(policies: Policy, envs: list[gym.Env], seeds: Sequence[int]) -> Iterator[Step]:
+    """Play each of the stacked policies on one episode for each seed. `envs` are ordered by policy, then episode."""
+
+    def by_policy(array: np.ndarray) -> np.ndarray:
+        return array.reshape(-1, len(seeds), *array.shape[1:])
+
+    stepper, space, seed_array = Stepper(envs), envs[0].action_space, np.asarray(seeds, np.int32)
+    stepper.reset({index: seeds[index % len(seeds)] for index in range(len(envs))})
+    memory = _start(policies, by_policy(stepper.observations), by_policy(stepper.first_rewards().astype(np.float32)))
     time = 0
-    while playing.any():
+    while stepper.playing.any():
+        playing, observations = by_policy(stepper.playing), by_policy(stepper.observations)
         actions = np.asarray(_decide(policies, memory, seed_array, time))
         check_actions(actions[playing], space)
-        next_observations, rewards = observations.copy(), np.zeros(playing.shape)
-        terminated, truncated = np.zeros_like(playing), np.zeros_like(playing)
-        for policy, episode in zip(*np.nonzero(playing), strict=True):
-            at = (policy, episode)
-            action = actions[at].reshape(space.shape) if space.shape else actions[at].item()
-            observation, rewards[at], terminated[at], truncated[at], _ = envs[policy][episode].step(action)
-            next_observations[at] = flatten(observation)
+        rewards, terminated, _ = map(by_policy, stepper.step(env_actions(actions, space)))
+        next_observations = by_policy(stepper.observations)
         yield Step(time, playing, observations, actions, rewards, next_observations, terminated)
         memory = _observe(policies, memory, actions, rewards.astype(np.float32), next_observations)
-        observations, playing, time = next_observations, playing & ~terminated & ~truncated, time + 1
+        time += 1
 
 
 @jax.jit

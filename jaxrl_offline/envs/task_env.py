@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from jaxrl_offline.envs.tasks.confounded import TASKS
-from jaxrl_offline.envs.tasks.pomdp import Task
+from jaxrl_offline.envs.tasks.pomdp import ENTRY_POINT, Task
 
 ENV_IDS = {name: f"jaxrl_offline/{name.title().replace('-', '')}-v0" for name in TASKS}
 
@@ -55,4 +55,4 @@ def first_reward(env: gym.Env, reset_info: dict[str, Any]) -> float:
 
 
 for _name, _id in ENV_IDS.items():
-    gym.register(_id, f"{__name__}:TaskEnv", max_episode_steps=TASKS[_name].time_limit, kwargs={"task": _name})
+    gym.register(_id, ENTRY_POINT, max_episode_steps=TASKS[_name].time_limit, kwargs={"task": _name})

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.envs.behaviour import Behaviour
+from jaxrl_offline.envs.stepper import Stepper, env_actions
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.training.experience import Experience
@@ -28,13 +28,12 @@ class Explorers:
         self, envs: Sequence[gym.Env], seeds: Sequence[int], exploration: Exploration, experience: Experience
     ) -> None:
         self._envs, self._seeds, self._exploration, self._experience = envs, seeds, exploration, experience
-        self._flatten = FlatObservations(envs[0].observation_space).flatten
-        self._observations = np.zeros((len(envs), *experience.rows["observations"].shape[2:]), np.float32)
-        self._playing = np.array([self._replay_last_episode(trial) for trial in range(len(envs))])
+        self._stepper = Stepper(envs)
+        self._replay_last_episodes()
 
     def take_steps(self, count: int, policies: Policy | None) -> None:
         """Add steps to the experience. `policies` are stacked. Without one, or with a failed one, act uniformly."""
-        first, settings = self._experience.steps, self._exploration
+        first, settings, stepper = self._experience.steps, self._exploration, self._stepper
         noisy, uniform = [], []
         for env, seed in zip(self._envs, self._seeds, strict=True):
             seed = _derived_seed(seed, _NOISE, first)
@@ -43,19 +42,17 @@ class Explorers:
 
         rows = np.zeros((count, len(self._envs)), self._experience.rows.dtype)
         for offset, row in enumerate(rows):
-            row["starts_episode"] = ~self._playing
-            for trial in np.flatnonzero(~self._playing).tolist():
-                self._reset(trial, first + offset)
-            row["observations"] = self._observations
+            row["starts_episode"] = ~stepper.playing
+            self._reset(row["starts_episode"], first + offset)
+            row["observations"] = stepper.observations
             proposals = (
-                np.full(len(row), np.nan) if policies is None else np.asarray(_act(policies, self._observations))
+                np.full(len(row), np.nan) if policies is None else np.asarray(_act(policies, stepper.observations))
             )
             for trial, proposal in enumerate(proposals):
                 action, _ = (noisy if np.isfinite(proposal).all() else uniform)[trial].choose(proposal)
                 row["actions"][trial] = np.reshape(action, row["actions"].shape[1:])
-                row["rewards"][trial], row["terminated"][trial], truncated = self._step(trial, row["actions"][trial])
-                self._playing[trial] = not (row["terminated"][trial] or truncated)
-            row["next_observations"] = self._observations
+            row["rewards"], row["terminated"], _ = self._step(row["actions"])
+            row["next_observations"] = stepper.observations
         for name in ("observations", "rewards", "next_observations"):
             for offset, trial, *_ in np.argwhere(~np.isfinite(rows[name]))[:1].tolist():
                 raise InputError(
@@ -64,32 +61,30 @@ class Explorers:
                 )
         self._experience.add(rows)
 
-    def _reset(self, trial: int, step: int) -> None:
-        observation, _ = self._envs[trial].reset(seed=_derived_seed(self._seeds[trial], _RESETS, step))
-        self._observations[trial] = self._flatten(observation)
+    def _reset(self, chosen: np.ndarray, step: int) -> None:
+        if trials := np.flatnonzero(chosen).tolist():
+            self._stepper.reset({trial: _derived_seed(self._seeds[trial], _RESETS, step) for trial in trials})
 
-    def _step(self, trial: int, action: np.ndarray) -> tuple[float, bool, bool]:
-        space = self._envs[trial].action_space
-        taken = action.astype(space.dtype).reshape(space.shape or ()) if action.ndim else int(action)
-        observation, reward, terminated, truncated, _ = self._envs[trial].step(taken)
-        self._observations[trial] = self._flatten(observation)
-        return float(reward), terminated, truncated
+    def _step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        space = self._envs[0].action_space
+        return self._stepper.step(env_actions(actions.astype(space.dtype), space))
 
-    def _replay_last_episode(self, trial: int) -> bool:
-        """Bring the environment to where the experience stops. Gives whether an episode is under way there."""
-        rows = self._experience.rows[:, trial]
+    def _replay_last_episodes(self) -> None:
+        """Bring each environment to where the experience stops, by taking its last episode's actions again."""
+        rows, stepper = self._experience.rows, self._stepper
         if not len(rows):
-            return False
-        first, over = int(np.flatnonzero(rows["starts_episode"])[-1]), False
-        self._reset(trial, first)
-        for row in rows[first:]:
-            same = not over
-            if same:
-                over = any(self._step(trial, row["actions"])[1:])
-            if not same or (self._observations[trial] != row["next_observations"]).any():
+            return
+        starts = np.array([np.flatnonzero(column)[-1] for column in rows["starts_episode"].T])
+        replays = np.ones(len(starts), bool)
+        for step in range(starts.min(), len(rows)):
+            self._reset(starts == step, step)
+            was_playing = stepper.playing
+            self._step(rows[step]["actions"])
+            same = was_playing & (stepper.observations == rows[step]["next_observations"]).all(axis=1)
+            for trial in np.flatnonzero(replays & (starts <= step) & ~same).tolist():
                 logger.warning("Seed %d's last episode does not replay, so a new one starts.", self._seeds[trial])
-                return False
-        return not over
+                stepper.abandon(trial)
+                replays[trial] = False
 
 
 def _derived_seed(*numbers: int) -> int:

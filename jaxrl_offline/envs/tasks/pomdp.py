@@ -16,6 +16,9 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.policies import Policy
 
+ENTRY_POINT = "jaxrl_offline.envs.task_env:TaskEnv"
+"""The class that Gymnasium loads when it makes a task's environment."""
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -102,9 +105,7 @@ class Task:
         """Make the task a Gymnasium environment, for `collect`, `rollout` and `gymnasium.make`."""
         import gymnasium
 
-        from jaxrl_offline.envs.task_env import TaskEnv
-
-        gymnasium.register(env_id, lambda **_: TaskEnv(self), max_episode_steps=self.time_limit)
+        gymnasium.register(env_id, ENTRY_POINT, max_episode_steps=self.time_limit, kwargs={"task": self})
 
 
 def _table(name: str, values: Any, shape: tuple[int | None, ...]) -> np.ndarray:
