@@ -16,7 +16,7 @@ from jaxrl_offline.ope import policy_calls
 from jaxrl_offline.trials import footprint, policy_pass
 from jaxrl_offline.trials.placement import Placement
 from jaxrl_offline.trials.sweep import Sweep
-from tests.learners.test_contract import CASES, set_up
+from tests.learners.test_contract import CASES, log_for, set_up
 from tests.logs import TINY, random_log
 
 pytest.importorskip("jax_cuda13_plugin", reason="the H100 compiler is not installed")
@@ -104,8 +104,8 @@ def test_a_branch_that_is_not_on_the_list_is_caught():
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("fqe")])
 def test_every_policy_passes_over_a_log_in_full_precision(case):
-    learner, log, _ = set_up(case, 3)
-    policy = jax.eval_shape(lambda key: learner.policy(learner.init(key, log.for_learners(), None)), jax.random.key(0))
+    (learner, data, _), log = set_up(case, 3), log_for(case)
+    policy = jax.eval_shape(lambda key: learner.policy(learner.init(key, data, None)), jax.random.key(0))
     one = (policy, jax.eval_shape(jax.random.key, 0))
     placement, numbers = Placement.for_trials(3, h100.devices()), np.arange(120, dtype=np.int32)
     work, rows = policy_pass.OfRow(policy_calls.encoded_action), log.observations

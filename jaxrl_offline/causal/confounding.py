@@ -144,8 +144,8 @@ def confounding(data: ReplayBuffer | Data, *, level: float = 0.05, steps: int = 
 def _bounds(buffer: ReplayBuffer, log: CodedLog, episodes: np.ndarray, steps: int) -> list[Bound]:
     if steps > (longest := buffer.episode_lengths[episodes].max()):
         raise InputError(f"{buffer.name}: its longest episode has {longest} step(s), fewer than --steps {steps}.")
-    observations = [_named(buffer, row) for row in log.alphabet.observations]
-    rewards, actions = list(map(plain_number, log.alphabet.rewards)), buffer.action_space.describe()["labels"]
+    observations = [_named(buffer, row) for row in log.vocabulary.observations]
+    rewards, actions = list(map(plain_number, log.vocabulary.rewards)), buffer.action_space.describe()["labels"]
     kinds: dict[str, tuple[np.ndarray, list[Any]]] = {"reward": (log.rewards, rewards)}
     reached = log.bounds[episodes][buffer.episode_lengths[episodes] >= steps] + steps
     # Where only the episodes that go on show an observation, its shares would mislead.

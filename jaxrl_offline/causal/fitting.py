@@ -1,22 +1,16 @@
 """Two ways up one objective, the log-likelihood plus a smoothing prior, for one set of tables."""
 
-import logging
-import math
-from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
-from scipy.special import logsumexp
 
-from jaxrl_offline.causal.inference import expected_counts, log_likelihood, log_probabilities
+from jaxrl_offline.causal.inference import expected_counts, log_likelihood
 from jaxrl_offline.causal.model import TINY, POMDPParameters, normalized
-from jaxrl_offline.causal.packing import Packer
-from jaxrl_offline.causal.vocabulary import UNKNOWN, PackedSequences, Vocabulary
+from jaxrl_offline.causal.packing import PackedSequences
 from jaxrl_offline.networks import Trainable
 from jaxrl_offline.pytree import PyTreeNode
 
@@ -90,70 +84,3 @@ class Gradient(PyTreeNode):
             return -log_likelihood(tables, block) - log_prior(tables, smoothing), None
 
         return self.replace(logits=self.logits.minimize(loss, learning_rate)[0])
-
-
-logger = logging.getLogger(__name__)
-
-MAX_STATES = 512
-MIN_EPISODES = 25
-HELD_OUT_EVERY = 5
-CLEAR_GAIN = 3
-"""In standard errors, and also in nats over all held-out episodes."""
-
-
-def fewest_states(alphabet: Vocabulary) -> int:
-    """Two hidden cases for each observation, and a state for each reward.
-
-    Held-out likelihood never picks fewer: offline episodes fit as well without the confounder, so it would drop it.
-    """
-    observations, rewards, _ = alphabet.sizes
-    return min(MAX_STATES, 8 * math.ceil((2 * observations + rewards) / 8))
-
-
-def choose_states(
-    packer: Packer,
-    logs: Sequence[np.ndarray],
-    fewest: int,
-    fit: Callable[[int, list[np.ndarray]], POMDPParameters],
-) -> list[int]:
-    """A size for each log, which is a set of episode numbers. `fit` gives a mixture of a size for each such set."""
-    shuffled = [np.random.default_rng(0).permutation(episodes) for episodes in logs]
-    held_out = [episodes[::HELD_OUT_EVERY] for episodes in shuffled]
-    kept = [np.delete(episodes, slice(None, None, HELD_OUT_EVERY)) for episodes in shuffled]
-
-    chosen, states = [fewest] * len(logs), fewest
-    best: dict[int, np.ndarray] = {}
-    growing = [at for at, episodes in enumerate(logs) if len(episodes) >= MIN_EPISODES and 2 * fewest <= MAX_STATES]
-    while growing and states <= MAX_STATES:
-        logger.info("Trying %d latent states.", states)
-        mixtures, lanes = fit(states, [kept[at] for at in growing]), packer.pack_each([held_out[at] for at in growing])
-        for row, at in enumerate(list(growing)):
-            scores, counts = _episode_scores(*jax.tree.map(lambda array, row=row: array[row], (mixtures, lanes)))
-            if at in best and not _clearly_positive(np.repeat(scores - best[at], counts)):
-                growing.remove(at)
-            else:
-                chosen[at] = states
-            best[at] = scores
-        states *= 2
-    return chosen
-
-
-def _clearly_positive(gains: np.ndarray) -> bool:
-    return bool(gains.sum() > CLEAR_GAIN * max(1, gains.std(ddof=1) * math.sqrt(len(gains))))
-
-
-_by_member = jax.jit(jax.vmap(log_probabilities, (0, None)))
-
-
-def _episode_scores(mixture: POMDPParameters, lanes: PackedSequences) -> tuple[np.ndarray, np.ndarray]:
-    """Each distinct episode's log-likelihood, and how often it occurs."""
-
-    def in_order(array: np.ndarray) -> np.ndarray:
-        # Lane by lane, as they were filled.
-        return np.moveaxis(array, (-1, -3, -2), (-3, -2, -1)).reshape(*array.shape[:-3], -1)
-
-    starts = np.flatnonzero(in_order(lanes.arrival) == UNKNOWN)
-    counts = in_order(lanes.weight)[starts].astype(int)
-    # A member's start holds its share of the mixture, so the sums need no weights.
-    sums = np.add.reduceat(in_order(np.asarray(_by_member(mixture, lanes), np.float64)), starts, axis=1)
-    return logsumexp(sums, axis=0)[counts > 0], counts[counts > 0]

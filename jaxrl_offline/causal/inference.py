@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_offline.causal.model import TINY, POMDPParameters
-from jaxrl_offline.causal.vocabulary import UNKNOWN, PackedSequences
+from jaxrl_offline.causal.packing import PackedSequences
+from jaxrl_offline.causal.vocabulary import UNKNOWN
 
 _IN_BOUNDS = "promise_in_bounds"
 _product = partial(jnp.matmul, precision="highest")

@@ -2,14 +2,51 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
-from jaxrl_offline.causal.vocabulary import UNKNOWN, CodedLog, PackedSequences, distinct_rows
+from jaxrl_offline.causal.vocabulary import UNKNOWN, CodedLog, Vocabulary, distinct_rows, spans
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import HostOrDevice
+from jaxrl_offline.pytree import PyTreeNode
+from jaxrl_offline.settings import static
 
 BLOCK_POSITIONS = 8192
 """About how many positions are worked on at once. This bounds the working memory."""
 MAX_OFFLINE_RATIO = 160
 """How many times the online steps' weight the offline ones may have. Past that, fitting stalls on the naive answer."""
+
+
+class PackedSequences(PyTreeNode):
+    """Episodes end to end in lanes of one length, so that a long one does not pad the short ones.
+
+    An episode of n steps has n + 1 positions. All arrays but `events` are indexed by block, time and lane.
+    """
+
+    events: HostOrDevice
+    """Distinct rows of symbols: observation, reward, ending, and the action if a privileged agent then took one."""
+    event: HostOrDevice
+    arrival: HostOrDevice
+    """The action that led here. `UNKNOWN` where an episode starts."""
+    weight: HostOrDevice
+    """How many identical episodes this one stands for, scaled down if offline ones dominate. 0 in padding."""
+
+
+class SymbolSequences(PyTreeNode):
+    """Symbol sequences are a log as the causal learner reads it."""
+
+    scaling: Scaling
+    vocabulary: Vocabulary
+    has_first_rewards: HostOrDevice
+    """True if any episode logs a reward with its first observation."""
+    tried: HostOrDevice
+    """By observation and action, whether an episode that counts as online holds the pair."""
+    training: PackedSequences
+    """All the episodes that the model is fitted to."""
+    online: PackedSequences
+    """The online episodes alone, from which fitting starts."""
+    chosen_settings: tuple[tuple[str, int | str], ...] = static(())
+    """The names and values of the settings that `prepared` chose, because the learner had left them open."""
 
 
 class Packer:
@@ -19,7 +56,7 @@ class Packer:
         rows = np.stack([log.observations, log.rewards, log.endings, evidence], axis=1)
         # The first event tells nothing, and fills the padding.
         events, event = distinct_rows(np.vstack([np.full((1, 4), UNKNOWN), rows]))
-        self._events, self._bounds, self._offline = events.astype(np.int32), log.bounds, log.offline
+        self.log, self._events = log, events.astype(np.int32)
         self._steps = np.stack([event[1:], np.roll(log.actions, 1)], axis=1).astype(np.int32)
 
         first_like: dict[bytes, int] = {}
@@ -28,10 +65,24 @@ class Packer:
             [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in ranges]
         )
 
+    def sequences(self, scaling: Scaling, episode_sets: Sequence[np.ndarray]) -> SymbolSequences:
+        """Return the sequences of each set of episode numbers, stacked."""
+        log, online = self.log, [episodes[~self.log.offline[episodes]] for episodes in episode_sets]
+        first_rewards = log.rewards[log.bounds[:-1]] != UNKNOWN
+        scaling, vocabulary = jax.tree.map(lambda array: np.stack([array] * len(online)), (scaling, log.vocabulary))
+        return SymbolSequences(
+            scaling=scaling,
+            vocabulary=vocabulary,
+            has_first_rewards=np.array([first_rewards[episodes].any() for episodes in episode_sets]),
+            tried=np.array([log.pairs_in(episodes) for episodes in online]),
+            training=self.pack_each(episode_sets, for_fitting=True),
+            online=self.pack_each(online),
+        )
+
     def pack_each(self, episode_sets: Sequence[np.ndarray], for_fitting: bool = False) -> PackedSequences:
         """Lanes of one shape for each set of episode numbers, stacked. Unless for fitting, weights are counts."""
         merged = [np.unique(self._twins[episodes], return_counts=True) for episodes in episode_sets]
-        all_lengths = np.diff(self._bounds)
+        all_lengths = np.diff(self.log.bounds)
         duration = max(int(all_lengths[episodes].max(initial=2)) for episodes, _ in merged)
         starts = [_next_fit(all_lengths[episodes], duration) for episodes, _ in merged]
         needed = max(int(places.max(initial=0)) // duration + 1 for places in starts)
@@ -44,9 +95,9 @@ class Packer:
         arrival[:], weight = UNKNOWN, np.zeros(event.shape, np.float32)
         for index, ((episodes, counts), places) in enumerate(zip(merged, starts, strict=True)):
             lengths = all_lengths[episodes]
-            targets, steps = spans(places, lengths), self._steps[spans(self._bounds[episodes], lengths)]
+            targets, steps = spans(places, lengths), self._steps[spans(self.log.bounds[episodes], lengths)]
             event[index, targets], arrival[index, targets] = steps.T
-            shares = _shares(self._offline[episodes], counts * lengths) if for_fitting else 1
+            shares = _shares(self.log.offline[episodes], counts * lengths) if for_fitting else 1
             weight[index, targets] = np.repeat(counts * shares, lengths)
 
         def by_time(array: np.ndarray) -> np.ndarray:
@@ -55,11 +106,6 @@ class Packer:
 
         events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
         return PackedSequences(events, by_time(event), by_time(arrival), by_time(weight))
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The numbers of each range, one range after another."""
-    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
 
 
 def _shares(offline: np.ndarray, sizes: np.ndarray) -> np.ndarray:

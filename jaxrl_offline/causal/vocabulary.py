@@ -19,6 +19,9 @@ from jaxrl_offline.pytree import PyTreeNode
 
 UNKNOWN = -1
 """The symbol of what was not logged, or was never seen in training."""
+MAX_OBSERVATIONS = 240
+MAX_REWARDS = 32
+MAX_ACTIONS = 32
 
 
 class Vocabulary(PyTreeNode):
@@ -48,46 +51,11 @@ def position_of(matches: Array) -> Array:
     return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
 
 
-class PackedSequences(PyTreeNode):
-    """Episodes end to end in lanes of one length, so that a long one does not pad the short ones.
-
-    An episode of n steps has n + 1 positions. All arrays but `events` are indexed by block, time and lane.
-    """
-
-    events: HostOrDevice
-    """Distinct rows of symbols: observation, reward, ending, and the action if a privileged agent then took one."""
-    event: HostOrDevice
-    arrival: HostOrDevice
-    """The action that led here. `UNKNOWN` where an episode starts."""
-    weight: HostOrDevice
-    """How many identical episodes this one stands for, scaled down if offline ones dominate. 0 in padding."""
-
-
-class Sequences(PyTreeNode):
-    alphabet: Vocabulary
-    has_first_rewards: HostOrDevice
-    tried: HostOrDevice
-    """By observation and action, whether an episode that counts as online holds the pair."""
-    lanes: PackedSequences | None = None
-    online_lanes: PackedSequences | None = None
-
-    @classmethod
-    def placeholder(cls, sizes: tuple[int, int, int], width: int, actions: int) -> Self:
-        """No episodes, but an alphabet of these sizes."""
-        arrays = np.zeros((sizes[0], width), np.float32), np.zeros(sizes[1], np.float32), np.zeros(sizes[2], bool)
-        return cls(Vocabulary(*arrays), np.False_, np.zeros((sizes[0], actions), bool))
-
-
-MAX_OBSERVATIONS = 240
-MAX_REWARDS = 32
-MAX_ACTIONS = 32
-
-
 @dataclass(frozen=True)
 class CodedLog:
     """Arrays by position: an episode of n steps has n + 1, as its last action also leads somewhere."""
 
-    alphabet: Vocabulary
+    vocabulary: Vocabulary
     observations: np.ndarray
     rewards: np.ndarray
     endings: np.ndarray
@@ -119,7 +87,7 @@ class CodedLog:
         if horizon == buffer.episode_lengths.max():
             endings[lasts[buffer.episode_lengths == horizon]] = UNKNOWN
         return cls(
-            alphabet=Vocabulary(observations, reward_values, np.arange(endings.max() + 1).astype(bool)),
+            vocabulary=Vocabulary(observations, reward_values, np.arange(endings.max() + 1).astype(bool)),
             observations=observation_symbols,
             rewards=np.where(np.isnan(rewards), UNKNOWN, np.searchsorted(reward_values, rewards)),
             endings=endings,
@@ -128,6 +96,18 @@ class CodedLog:
             offline=np.asarray(buffer.offline),
             action_count=buffer.action_space.size,
         )
+
+    def pairs_in(self, episodes: np.ndarray) -> np.ndarray:
+        """Return, by observation and action, whether these episodes hold the pair."""
+        positions = spans(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes] - 1)
+        pairs = np.zeros((self.vocabulary.sizes[0], self.action_count), bool)
+        pairs[self.observations[positions], self.actions[positions]] = True
+        return pairs
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The numbers of each range, one range after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +142,7 @@ def _check_discrete(buffer: ReplayBuffer) -> None:
     for index, (name, cells) in enumerate(zip(column_names(buffer.scaling), buffer.observations.T, strict=True)):
         if index not in categorical and (fractions := cells[cells % 1 > 0]).size:
             raise InputError(
-                f"{buffer.name}: column {quoted(name)} holds amounts such as {plain_number(fractions[0])}, but the "
+                f"{buffer.name}: column {quoted(name)} holds numbers such as {plain_number(fractions[0])}, but the "
                 "causal model needs categorical observations. Bin the column or leave it out; if its numbers are "
                 "labels, name it with --categorical."
             )

@@ -84,10 +84,10 @@ def predict(
     trained, options = options, options.updated({name: value for name, value in changes.items() if value is not None})
     _check_roles_are_used(options, trained, scaling, isinstance(policy, BeliefPolicy))
 
+    if isinstance(subject, Run) and (caveat := subject.learner_of(trial).caveat()):
+        logger.warning(caveat)
     expected = {}
     if isinstance(policy, BeliefPolicy):
-        if isinstance(subject, Run) and subject.record.learner["estimator"] == "naive":
-            logger.warning("The run's estimator is naive: its expected rewards are causal only without confounding.")
         observations, actions, probabilities, rewards = recommendations(policy, data, options)
         for label, values in zip(policy.model.action_labels, rewards.T, strict=True):
             expected[f"expected_reward_{label}"] = pa.array(values, mask=np.isnan(values))

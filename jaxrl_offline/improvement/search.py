@@ -154,7 +154,8 @@ def improve(
     learner, budget = checked_learner(recipes[chosen][0]), recipes[chosen][1]
     learner.check(not_tested)
     prepared = learner.prepared(not_tested)
-    record = RunRecord.of(learner, prepared, with_defaults(replace(settings, steps=budget), learner, folder))
+    record = RunRecord.of(learner, not_tested, with_defaults(replace(settings, steps=budget), learner, folder))
+    record = record.with_layouts([prepared])
     # The test episodes count as seen too: a policy that is kept because it passed on them is flattered by them.
     record = replace(record, data=replace(record.data, sketch=Sketch.of(buffer)))
     if not folder:  # A folder checks this when it is claimed.

@@ -46,6 +46,7 @@ class DDPG(NeuralLearner):
 
     name: ClassVar[str] = "ddpg"
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
+    learns_online: ClassVar[bool] = True
     chunk_steps: ClassVar[int] = 500
 
     learning_rate: Positive = 1e-3

@@ -44,6 +44,7 @@ class DQN(NeuralLearner):
 
     name: ClassVar[str] = "dqn"
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    learns_online: ClassVar[bool] = True
     chunk_steps: ClassVar[int] = 500
 
     learning_rate: Positive = 1e-3

@@ -39,11 +39,12 @@ class TabularState(PyTreeNode):
     worst_return: Array
 
 
-class TabularLearner(Learner):
+class TabularLearner(Learner[TabularState]):
     """A step is one Bellman sweep. What the log never shows is worth the worst return that its rewards allow."""
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
     chunk_steps: ClassVar[int] = 100
+    needs_whole_log: ClassVar[bool] = True
 
     def trusted(self, visits: Table) -> Bool[Array, "states labels"]:
         """The pairs among which the policy takes the best."""
@@ -59,13 +60,14 @@ class TabularLearner(Learner):
     def default_steps(self) -> int:
         return 1000
 
-    def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
+    def prepared(self, buffer: ReplayBuffer) -> CountedLog:
         assert isinstance(buffer.action_space, Discrete)
         states = States.of(buffer)
         if buffer.steps < MIN_VISITS_PER_STATE * states.count:
             raise InputError(
                 f"{buffer.name} has {states.count:,} different observations in {buffer.steps:,} rows, and "
-                f'"{self.name}" counts visits to each. Bin the amounts, use fewer columns, or choose discrete_bcq.'
+                f'"{self.name}" counts visits to each. Bin the numeric features, use fewer columns, or choose '
+                "discrete_bcq."
             )
         check_fits_memory(
             4 * TABLES_IN_USE * states.count * buffer.action_space.size, "Tables of states by actions take"
@@ -82,22 +84,22 @@ class TabularLearner(Learner):
         rewards = buffer.rewards / buffer.scaling.signed_reward_unit
         counts = transitions.counted(rewards, bellman_weights(buffer))
         extremes = np.stack(jax.tree.leaves(RewardExtremes.of_rewards(rewards, buffer.terminated)))
-        return buffer.replace(counted=CountedLog(observations[order], counts, extremes, buffer.episode_lengths.max()))
+        return CountedLog(buffer.scaling, observations[order], counts, extremes, buffer.episode_lengths.max())
 
-    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> TabularState:
-        if buffer.counted is None:
+    def init(self, key: PRNGKeyArray, buffer: CountedLog, inputs: None = None) -> TabularState:
+        if not isinstance(buffer, CountedLog):
             raise InputError(f'"{self.name}" reads counts. Give its init and step the result of learner.prepared(log).')
-        counts, size = buffer.counted.counts, buffer.action_space.size
-        steps = jnp.where(self.gamma < 1, jnp.inf, WORST_LENGTH * buffer.counted.longest_episode)
-        worst, _ = RewardExtremes(*buffer.counted.reward_extremes).return_range(self.gamma, steps)
+        counts, size = buffer.counts, buffer.scaling.action_space.size
+        steps = jnp.where(self.gamma < 1, jnp.inf, WORST_LENGTH * buffer.longest_episode)
+        worst, _ = RewardExtremes(*buffer.reward_extremes).return_range(self.gamma, steps)
         shares = among_allowed(jax.ops.segment_sum(counts.visits, counts.action, size), None)
         values, table = jnp.full(counts.states, worst), jnp.zeros((counts.states, size))
-        return TabularState(buffer.scaling, buffer.counted.observations, values, table, shares, worst)
+        return TabularState(buffer.scaling, buffer.observations, values, table, shares, worst)
 
     def step(
-        self, key: PRNGKeyArray, state: TabularState, buffer: ReplayBuffer, inputs: None
+        self, key: PRNGKeyArray, state: TabularState, buffer: CountedLog, inputs: None = None
     ) -> tuple[TabularState, Metrics]:
-        counts, size, worst = buffer.counted.counts, buffer.action_space.size, state.worst_return
+        counts, size, worst = buffer.counts, buffer.scaling.action_space.size, state.worst_return
         visits = counts.as_table(counts.visits, size, unseen=0)
         q = jnp.where(visits > 0, counts.as_table(counts.backup(self.gamma, state.values), size, worst), worst)
         q, trusted = self.action_values(q, visits, worst), self.trusted(visits) & (visits > 0)

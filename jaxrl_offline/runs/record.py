@@ -3,28 +3,29 @@
 import math
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from jaxrl_offline import __version__
-from jaxrl_offline.causal.vocabulary import Sequences
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import time_limit
 from jaxrl_offline.data.fingerprints import Sketch, fingerprint
 from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.data.inspection import RARE_ACTION_ROWS
 from jaxrl_offline.data.options import DataOptions
-from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.scaling import Scaling, categorical_columns
 from jaxrl_offline.data.schema import Schema
 from jaxrl_offline.data.spaces import Discrete, space_from_description
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import LEARNERS, Learner, learner_config
-from jaxrl_offline.learners.fqe import FQE
+from jaxrl_offline.learners import Learner, learner_config
+from jaxrl_offline.runs.layout import describe, laid_out, shapes_of
+from jaxrl_offline.runs.migrations import shapes_without_a_layout, with_newer_settings, with_older_sizes
 from jaxrl_offline.settings import settings_of
-from jaxrl_offline.tabular.counts import CountedLog
+from jaxrl_offline.trials.chunk import for_devices
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.hosts import from_every_host, hosts_agree_on
 
@@ -32,6 +33,12 @@ FORMAT_VERSION = 4
 AGENTS = "agent's "
 """In `RunRecord.online`, the prefix of the settings of the agent that a learner followed."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+PROJECTIONS = 8
+ROUNDING = 1e-5
+"""The root mean square difference in outputs, which are of about unit size, that counts as rounding."""
+MOST_ROUNDING = 0.02
+"""The most for a whole log, so that another choice at a single row never passes for rounding."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +51,6 @@ class DataRecord:
     action_space: dict[str, Any]
     time_limit: int | None
     schema: Schema | None = None
-    alphabet_sizes: tuple[int, int, int] | None = None
-    """For the causal learner: how many observations, rewards and endings there are."""
-    states: int | None = None
-    """For a tabular learner."""
     sketch: Sketch | None = None
     part_of: str | None = None
     """The fingerprint of the log from which `improve` took these episodes."""
@@ -55,6 +58,10 @@ class DataRecord:
     """As in `Scaling`, where they are static, and so in no checkpoint."""
     common_labels: tuple[str, ...] = ()
     """The action labels that so many rows hold that a report may name them."""
+    layouts: list[Any] | None = None
+    """The layout of the learner's prepared data: one for each group of the sweep, or one for all."""
+    older_sizes: dict[str, Any] | None = None
+    """What earlier versions recorded in place of layouts."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -66,8 +73,6 @@ class DataRecord:
             action_space=buffer.action_space.describe(),
             time_limit=time_limit(buffer),
             schema=buffer.schema,
-            alphabet_sizes=buffer.sequences.alphabet.sizes if buffer.sequences else None,
-            states=buffer.counted.counts.states if buffer.counted else None,
             sketch=Sketch.of(buffer),
             part_of=buffer.part_of,
             outlier_columns=buffer.scaling.outlier_columns,
@@ -78,30 +83,39 @@ class DataRecord:
         ours, theirs = (record.schema and record.schema.identity() for record in (self, other))
         return (self.fingerprint, ours) == (other.fingerprint, theirs)
 
-    def placeholder_buffer(self) -> ReplayBuffer:
-        """One empty row with the log's shapes, from which a learner can lay out its state without the log."""
-        space, sizes = space_from_description(self.action_space), self.alphabet_sizes
-        observations, rewards = np.full((1, self.observation_size), np.nan, np.float32), np.zeros(1, np.float32)
-        scaling = Scaling.fit(observations, rewards, space, self.schema, self.options.minimize)
-        return ReplayBuffer(
-            observations=observations,
-            actions=space.labels[:1] if isinstance(space, Discrete) else np.zeros((1, space.size), np.float32),
-            rewards=rewards,
-            next_observations=observations,
-            terminated=np.ones(1, bool),
-            has_target=np.ones(1, bool),
-            episode_bounds=np.arange(2, dtype=np.int32),
-            scaling=scaling.replace(outlier_columns=self.outlier_columns),
-            sequences=Sequences.placeholder(sizes, self.observation_size, space.size) if sizes else None,
-            counted=CountedLog.placeholder(self.states, self.observation_size) if self.states else None,
+    def scaling(self) -> Scaling:
+        """Return a scaling with the log's columns, actions and sign. Its statistics are neutral, not the log's."""
+        shares = [np.zeros(len(codes), np.float32) for codes in categorical_columns(self.schema).values()]
+        return Scaling(
+            observation_mean=np.zeros(self.observation_size, np.float32),
+            observation_std=np.ones(self.observation_size, np.float32),
+            reward_unit=np.ones((), np.float32),
+            action_space=space_from_description(self.action_space),
+            category_shares=tuple(shares),
+            schema=self.schema,
+            minimize=self.options.minimize,
+            outlier_columns=self.outlier_columns,
         )
 
+    def prepared_shapes(self, group: int) -> Any:
+        """Return the shapes of what the learner's `prepared` returned, for one group of the sweep."""
+        if not self.layouts:
+            return shapes_without_a_layout(shapes_of(self.scaling()), self.older_sizes or {})
+        return laid_out(self.layouts[group if len(self.layouts) > 1 else 0], self._known_parts())
 
-def _common_labels(buffer: ReplayBuffer) -> tuple[str, ...]:
-    if not isinstance(space := buffer.action_space, Discrete):
-        return ()
-    counts = np.bincount(space.positions(buffer.actions), minlength=space.size)
-    return tuple(str(space.user_labels[at]) for at in np.flatnonzero(counts >= RARE_ACTION_ROWS))
+    def with_layouts(self, prepared: Sequence[Any]) -> Self:
+        """Return the record with the layout of each group's prepared data, from which `restore` lays out the states."""
+        known = self._known_parts()
+        layouts = [describe(shapes_of(for_devices(data)), known) for data in prepared]
+        return replace(self, layouts=layouts[:1] if layouts.count(layouts[0]) == len(layouts) else layouts)
+
+    def _known_parts(self) -> dict[str, Any]:
+        return {"scaling": shapes_of(self.scaling()), "schema": self.schema}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_format(cls, data: Any) -> Any:
+        return with_older_sizes(data)
 
 
 @dataclass(frozen=True)
@@ -115,6 +129,8 @@ class RunRecord:
     """In an evaluation's folder, what is being evaluated."""
     online: dict[str, Any] | None = None
     """If the logs grew during training, the settings that they follow from."""
+    resolved: list[dict[str, Any]] | None = None
+    """For each combination of a sweep, the settings that it chose from the log, where those differ between them."""
 
     @classmethod
     def of(
@@ -129,6 +145,10 @@ class RunRecord:
         versions |= {name: version(name) for name in _LIBRARIES}
         return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target, online)
 
+    def with_layouts(self, prepared: Sequence[Any]) -> Self:
+        """Return the record with the layout of what `prepared` returned for each group, which `restore` needs."""
+        return replace(self, data=self.data.with_layouts(prepared))
+
     def is_complete(self) -> bool:
         """Return whether the parts that are plain dictionaries, which no type checks on reading, have their keys."""
         try:
@@ -136,6 +156,9 @@ class RunRecord:
         except (KeyError, TypeError, ValueError):
             return False
         has_target = self.target is None or {"signal", "trials", "policy"} <= self.target.keys()
+        combinations = math.prod(len(each) for each in (self.settings.sweep or {}).values() if isinstance(each, list))
+        if self.resolved and len(self.resolved) != combinations:
+            return False
         return has_target and isinstance(self.learner.get("name"), str)
 
     def conflict_with(self, wanted: "RunRecord") -> str | None:
@@ -174,31 +197,15 @@ class RunRecord:
         return (
             {"learner.name": self.learner["name"], "sweep": settings["sweep"]}  # First, as they explain the rest.
             | {"the order of the sweep": list(settings["sweep"] or ())}
-            | {f"learner.{name}": value for name, value in _completed(self.learner).items()}
+            | {f"learner.{name}": value for name, value in with_newer_settings(self.learner).items()}
+            | {"what each swept setting chose from the log": self.resolved}
             | {name: settings[name] for name in ("seeds", "first_seed", "env")}
             | {"the action space": self.data.action_space, "minimize": self.data.options.minimize}
             | {"the list of columns scaled without their outliers": list(self.data.outlier_columns)}
             | {f"the evaluated {name}": self.target[name] for name in ("signal", "trials") if self.target}
             | online
-            | {AGENTS + name: value for name, value in _completed(agent).items()}
+            | {AGENTS + name: value for name, value in with_newer_settings(agent).items()}
         )
-
-
-def _completed(learner: dict[str, Any]) -> dict[str, Any]:
-    """Add the settings that a learner has gained since this config was stored.
-
-    A new setting's default is what the learner did before, which is also how `restore` opens such a run.
-    """
-    cls = (LEARNERS | {FQE.name: FQE}).get(learner.get("name", ""))
-    defaults = {each.name: each.default for each in (fields(cls) if cls else ()) if each.default is not MISSING}
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()} | learner
-
-
-PROJECTIONS = 8
-ROUNDING = 1e-5
-"""The root mean square difference in outputs, which are of about unit size, that counts as rounding."""
-MOST_ROUNDING = 0.02
-"""The most for a whole log, so that another choice at a single row never passes for rounding."""
 
 
 def policy_fingerprint(outputs: Sequence[np.ndarray], program: str | None) -> dict[str, Any]:
@@ -228,3 +235,10 @@ def same_policies(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     if "projections" not in first or "projections" not in second:  # Run formats before 4.
         return False
     return bool(np.mean(np.subtract(first["projections"], second["projections"]) ** 2) <= 1)
+
+
+def _common_labels(buffer: ReplayBuffer) -> tuple[str, ...]:
+    if not isinstance(space := buffer.action_space, Discrete):
+        return ()
+    counts = np.bincount(space.positions(buffer.actions), minlength=space.size)
+    return tuple(str(space.user_labels[at]) for at in np.flatnonzero(counts >= RARE_ACTION_ROWS))

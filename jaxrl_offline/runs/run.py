@@ -12,21 +12,23 @@ import jax
 import numpy as np
 
 from jaxrl_offline.data.scaling import Scaling
-from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import Learner, learner_config, learner_from_config
+from jaxrl_offline.errors import InputError, shortened
+from jaxrl_offline.learners import LEARNERS, Learner, learner_config, learner_from_config, learner_name
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.provenance import Provenance, Verdict, with_provenance
-from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.folder import RECORD, RunFolder
+from jaxrl_offline.runs.migrations import default_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
-from jaxrl_offline.settings import Count, Fraction, validated
+from jaxrl_offline.settings import Count, Fraction, parse_settings, settings_of, validated
 from jaxrl_offline.trials.chunk import Row, TrainState
 from jaxrl_offline.trials.footprint import state_shapes
-from jaxrl_offline.trials.sweep import Sweep
+from jaxrl_offline.trials.sweep import Sweep, varied
 
 logger = logging.getLogger(__name__)
 
 LAST_GOOD_ADVICE = "For the last finite weights, pass --step last-good (run.last_good() in Python)."
+DEFAULT_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Run:
 
     @cached_property
     def _sweep(self) -> Sweep:
-        return Sweep.of(self.learner, self.record.settings)
+        return Sweep.of(self.learner, self.record.settings, self.record.resolved)
 
     @cached_property
     def _recipes(self) -> list[tuple[Learner, int]]:
@@ -155,20 +157,35 @@ def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
 
 
 def scaling_of(subject: object) -> Scaling | None:
-    """The columns and actions that a policy was trained on. None for one written by hand."""
-    scaling = getattr(
-        subject.record.data.placeholder_buffer() if isinstance(subject, Run) else subject, "scaling", None
-    )
+    """Return the columns and actions that a run or a policy was trained on, or None for a policy written by hand.
+
+    Only a policy's has the log's statistics.
+    """
+    scaling = subject.record.data.scaling() if isinstance(subject, Run) else getattr(subject, "scaling", None)
     return jax.device_get(scaling) if isinstance(scaling, Scaling) else None
 
 
-def restore(path: str | os.PathLike[str], step: int | Literal["last-good"] | None = None) -> Run:
-    """Open a run's latest checkpoint, or the one at `step`. Needs neither the dataset nor the original devices.
+def restore(
+    path: str | os.PathLike[str],
+    step: int | Literal["last-good"] | None = None,
+    *,
+    learner: Learner | type[Learner] | None = None,
+) -> Run:
+    """Open a saved run. It needs neither the dataset nor the devices that it was trained on.
 
-    The step "last-good" gives `Run.last_good` of the latest checkpoint.
+    Opening a run never imports a module. If it was trained with code of your own, import that first, or pass `learner`.
+
+    Args:
+        path: The run's folder.
+        step: The checkpoint to open, by default the latest. "last-good" gives `Run.last_good` of the latest.
+        learner: The run's learner or its class, if that cannot be imported, as when it was defined in a notebook or
+            has moved. The class must have the same name, and an instance the settings that the run recorded.
+
+    Returns:
+        The run at that step.
     """
     if step == "last-good":
-        return restore(path).last_good()
+        return restore(path, learner=learner).last_good()
     folder = RunFolder(path)
     record = folder.read_record()
     if record.target is not None:
@@ -181,14 +198,22 @@ def restore(path: str | os.PathLike[str], step: int | Literal["last-good"] | Non
     step = step or steps[-1]
     record, metrics = folder.record_and_metrics(step)
 
-    learner = learner_from_config(record.learner)
-    sweep, buffer = Sweep.of(learner, record.settings), record.data.placeholder_buffer()
-    template = sweep.template([state_shapes(group[0], buffer) for group in sweep.groups])
+    learner = learner_from_config(record.learner) if learner is None else _handed_over(learner, record, folder.path)
+    sweep = Sweep.of(learner, record.settings, record.resolved)
+    try:
+        prepared = [record.data.prepared_shapes(group) for group in range(len(sweep.groups))]
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder.path / RECORD}: the layout of the learner's data cannot be rebuilt ({shortened(str(error))}). If "
+            "a class that its prepared returns has changed, open the run with the code that trained it."
+        ) from None
+    template = sweep.template(
+        [state_shapes(group[0], data) for group, data in zip(sweep.groups, prepared, strict=True)]
+    )
     progress, verdict = folder.checkpoints.load(step, template), stored_verdict(folder, record, step)
     return Run(learner, record, step, progress, metrics, folder.path, verdict)
-
-
-DEFAULT_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -207,3 +232,29 @@ def resolve_objective(subject: object, gamma: float | None, horizon: float | Non
     if horizon is None:
         horizon = time_limit
     return validated(Objective(gamma, None if horizon == math.inf else horizon))  # type: ignore[arg-type]
+
+
+def _handed_over(given: Learner | type[Learner], record: RunRecord, path: Path) -> Learner:
+    """Return the learner of a run's first trial, built from the class or the instance that the user gave for it."""
+    cls = given if isinstance(given, type) else type(given)
+    if not issubclass(cls, Learner):
+        raise InputError(f"restore's learner must be a learner or its class, not {shortened(repr(given))}.")
+    stored = dict(record.learner)
+    name = stored.pop("name")
+    # A class may have moved to another module. The short name of a shipped learner stands for that learner alone.
+    has_the_name = name.replace(":", ".").rpartition(".")[2] == cls.__name__ if ":" in name else name == cls.name
+    if not has_the_name or (name in LEARNERS and LEARNERS[name].is_shipped() and cls is not LEARNERS[name]):
+        raise InputError(f'{path} was trained with "{shortened(name)}", not with "{learner_name(cls)}".')
+    if isinstance(given, type):
+        return parse_settings(cls, stored, prefix="learner.")
+
+    own, stored = settings_of(validated(given, prefix="learner.")), default_settings(cls) | stored
+    left_open = [key for key, value in own.items() if value is None and cls.defines("resolved")]
+    from_the_run = {key: stored[key] for key in (*left_open, *(record.settings.sweep or ())) if key in own}
+    for key, value in stored.items():
+        if key not in from_the_run and (key not in own or own[key] != value):
+            raise InputError(
+                f"{path} was trained with learner.{key} = {value}, but the given learner has "
+                f"{own.get(key, 'no such setting')}. Pass the learner as it was trained, or only its class."
+            )
+    return varied(given, from_the_run)

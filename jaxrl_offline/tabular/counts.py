@@ -1,12 +1,11 @@
 """The count model. It holds an entry for each distinct transition that was logged, and none for the rest."""
 
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
@@ -66,15 +65,10 @@ class Transitions:
 class CountedLog(PyTreeNode):
     """What a tabular learner reads."""
 
+    scaling: Scaling
     observations: HostOrDevice
     """By state, in ascending order, with `EMPTY_CELL` for NaN."""
     counts: Counts
     reward_extremes: HostOrDevice
     """Of ongoing rows, then of terminal ones, as in `RewardExtremes`."""
     longest_episode: HostOrDevice
-
-    @classmethod
-    def placeholder(cls, states: int, width: int) -> Self:
-        zero = np.zeros(1, int)
-        counts = Transitions(states, zero, zero, zero).counted(np.zeros(1), np.ones(1))
-        return cls(np.zeros((states, width), np.float32), counts, np.zeros((2, 2), np.float32), np.int32(1))

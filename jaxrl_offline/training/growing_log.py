@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxrl_offline.data.buffer import COLUMNS, GrowingBuffer, ReplayBuffer
+from jaxrl_offline.data.buffer import COLUMNS, GrowingBuffer
 from jaxrl_offline.data.scaling import MUTING_SPREAD, Scaling
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes
@@ -44,7 +44,7 @@ class GrowingSource(DataSource):
         self._extremes: list[RewardExtremes | None] = [None] * self.placement.trials
         self._watched = 0
         self._scalings = [
-            _provisional_scaling(learner.prepared(experience.log_of(rows)))
+            _provisional_scaling(learner.prepared(experience.log_of(rows)).scaling)
             for rows in experience.rows[: exploration.warmup].T
         ]
         self.buffer = self.placement.split(self._first_buffer(exploration.rows_for(max(steps, start))))
@@ -95,13 +95,13 @@ class GrowingSource(DataSource):
         self.buffer = _with_rows(self.buffer, rows)
 
 
-def _provisional_scaling(warmup: ReplayBuffer) -> Scaling:
+def _provisional_scaling(warmup: Scaling) -> Scaling:
     """Only large features are standardised. A random policy's spread is narrow, and dividing by it blows values up."""
-    mean, spread = warmup.scaling.observation_mean, warmup.scaling.observation_std
+    mean, spread = warmup.observation_mean, warmup.observation_std
     spread = np.where(spread < MUTING_SPREAD, np.maximum(spread, 1), 1)  # What was constant may vary later.
     large = np.hypot(mean, spread) > LARGE_FEATURE
     # All trials share one compiled step, so none can compress columns of its own.
-    return warmup.scaling.replace(
+    return warmup.replace(
         observation_mean=np.where(large, mean, 0), observation_std=np.where(large, spread, 1), outlier_columns=()
     )
 

@@ -16,7 +16,6 @@ from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.signals import deferred_signals
 from jaxrl_offline.training.callbacks import Listener
-from jaxrl_offline.trials.batch import DataSource
 from jaxrl_offline.trials.chunk import Row, TrainState
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.divergence import DivergenceWatch
@@ -24,7 +23,7 @@ from jaxrl_offline.trials.footprint import USE_LESS
 from jaxrl_offline.trials.host_trials import HostTrials
 from jaxrl_offline.trials.hosts import from_every_host, is_first_host
 from jaxrl_offline.trials.placement import warn_of_an_idle_gpu
-from jaxrl_offline.trials.sweep import Sweep
+from jaxrl_offline.trials.sweep import Resolved, Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +50,12 @@ def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | N
 @refusing_a_full_memory(USE_LESS)
 def fit(
     learner: Learner,
-    data: ReplayBuffer | list[ReplayBuffer] | DataSource,
+    data: Any,
     settings: RunSettings,
     *,
     inputs: Any = None,
+    log: ReplayBuffer | None = None,
+    resolved: Resolved = None,
     folder: RunFolder | None = None,
     roll_out: Callable[[dict[int, tuple[Learner, Any]]], dict[int, Row]] | None = None,
     listeners: Sequence[Listener] = (),
@@ -63,14 +64,25 @@ def fit(
 ) -> Fit:
     """Train every trial up to `settings.steps`, from the folder's latest checkpoint if it has one.
 
-    The caller holds the folder. A list of logs has one for each group of the sweep. `inputs` has a leading trial
-    axis. `roll_out` turns the learners and states of this host's healthy trials into extra metrics. Without `finish`,
-    the states are of no use as policies.
+    Args:
+        learner: The learner, with its settings resolved. In a sweep, that of the first trial.
+        data: What the learner's `prepared` returned, a list with one such for each group of the sweep, or a
+            `DataSource`.
+        settings: The run's settings.
+        inputs: The trials' own data, with a leading trial axis.
+        log: The log that `data` was prepared from, against whose rewards the metric `logged_q` is checked. It may be
+            left out if `data` is a log.
+        resolved: What the combinations of a sweep chose for themselves, as in `RunRecord.resolved`.
+        folder: Where to resume from and write to. The caller holds it.
+        roll_out: Turns the learners and states of this host's healthy trials into extra metrics.
+        listeners: Each is given every chunk's rows of metrics.
+        show_progress: Whether to show a bar.
+        finish: Whether to call the learner's `finish`. Without it, the states are of no use as policies.
     """
     settings = with_defaults(settings, learner, folder)
     assert settings.steps and settings.log_every and settings.keep_checkpoints
-    sweep, keep = Sweep.of(learner, settings), settings.keep_checkpoints
-    trials = HostTrials(sweep, data, inputs, finish=finish and learner.defines("finish"))
+    sweep, keep = Sweep.of(learner, settings, resolved), settings.keep_checkpoints
+    trials = HostTrials(sweep, data, inputs, finish=finish and learner.defines("finish"), log=log)
     step, stored, history = folder.resume(trials.template) if folder else (0, None, [])
     if stored and step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")

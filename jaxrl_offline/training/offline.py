@@ -6,102 +6,135 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any
+
+from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.loading import Data, as_buffer
 from jaxrl_offline.envs.rollouts import tracked_metrics
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import LEARNERS, Learner
-from jaxrl_offline.learners.causal import Causal
+from jaxrl_offline.learners import Learner
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
-from jaxrl_offline.settings import parse_settings, validated
+from jaxrl_offline.settings import Count, Seed, TrialCount, settings_of, validated, validating
 from jaxrl_offline.training.callbacks import Callbacks, Listener
-from jaxrl_offline.training.causal_setup import CausalSetup
 from jaxrl_offline.training.loop import fit, with_defaults
 from jaxrl_offline.trials.batch import DataSource
 from jaxrl_offline.trials.chunk import Row
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.footprint import check_states_fit_host, state_shapes
-from jaxrl_offline.trials.sweep import Sweep, checked_grid
+from jaxrl_offline.trials.hosts import on_first_host
+from jaxrl_offline.trials.protocol import check_pure_functions, checked_learner
+from jaxrl_offline.trials.sweep import Resolved, Sweep, checked_grid, combinations, varied
 
 logger = logging.getLogger(__name__)
 
 
+@validating
 def train(
-    learner: Learner,
-    data: ReplayBuffer | Data,
+    learner: SkipValidation[Learner],
+    data: SkipValidation[ReplayBuffer | Data],
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
+    seeds: TrialCount = 1,
+    first_seed: Seed = 0,
+    steps: Count | None = None,
+    sweep: dict[str, Any] | None = None,
+    env: str | None = None,
+    rollout_every: Count | None = None,
+    rollout_episodes: Count = RunSettings.rollout_episodes,
+    log_every: Count | None = None,
+    checkpoint_every: Count = RunSettings.checkpoint_every,
+    keep_checkpoints: Count | None = None,
+    trials_at_once: TrialCount | None = None,
     progress: bool = True,
-    callback: Callable[[Row], Any] | None = None,
+    callback: SkipValidation[Callable[[Row], Any] | None] = None,
     tensorboard: bool = False,
     profile: bool = False,
-    **settings: Any,
 ) -> Run:
-    """Train one trial per seed and swept setting. If `out` already holds this run, resume or extend it.
+    """Train one trial for each seed and each combination of swept settings, all at once.
 
-    `settings` are the fields of `RunSettings`, such as `seeds`, `steps` and `sweep`. Without `out`, nothing is saved.
-    `callback` is given each new row of metrics.
+    Args:
+        learner: The algorithm with its settings, such as `IQL(expectile=0.9)`. It may be a class of your own.
+        data: A log, or anything that `load_dataset` reads.
+        out: The run's folder. If it already holds this run, the run is resumed or extended. Without one, nothing is
+            saved.
+        seeds: How many seeds to train.
+        first_seed: The first seed, from which the others count up.
+        steps: The total that each trial should reach. By default the learner's own budget.
+        sweep: A list of values for each of some of the learner's settings, such as `{"gamma": [0.9, 0.99]}`.
+        env: A Gymnasium id, for action bounds and rollouts.
+        rollout_every: The steps between rollouts in `env` during training. By default there are none.
+        rollout_episodes: The episodes in each of those rollouts.
+        log_every: The steps in one compiled call, and so between rows of metrics. By default the learner's choice.
+        checkpoint_every: The steps between checkpoints.
+        keep_checkpoints: How many of the latest checkpoints to keep. By default 3, or what the folder was last told.
+        trials_at_once: The most trials that advance together. By default as many as fit the devices' memory.
+        progress: Whether to show a progress bar.
+        callback: A function that is given each new row of metrics.
+        tensorboard: Whether to also write the metrics for TensorBoard, into `out`.
+        profile: Whether to write a JAX trace of the first two chunks of steps, into `out`.
+
+    Returns:
+        The trained run, which gives each trial's policy.
     """
-    folder = RunFolder.for_output(out)
-    learner, run_settings = _with_checked_sweep(checked_learner(learner), parse_settings(RunSettings, settings), folder)
-    run_settings, sweep = with_defaults(run_settings, learner, folder), Sweep.of(learner, run_settings)
-    listening = Callbacks(callback, tensorboard, profile)
-    listening.check(folder, len(sweep.trials))
-    buffer = as_buffer(data)
-    for group in sweep.groups:
-        for each in {each.gamma: each for each in group}.values():
-            each.check(buffer)
-    if run_settings.env:
-        from jaxrl_offline.envs.spaces import adopt_spaces
+    settings = RunSettings(
+        seeds=seeds,
+        first_seed=first_seed,
+        steps=steps,
+        env=env,
+        log_every=log_every,
+        checkpoint_every=checkpoint_every,
+        keep_checkpoints=keep_checkpoints,
+        rollout_every=rollout_every,
+        rollout_episodes=rollout_episodes,
+        sweep=sweep,
+        trials_at_once=trials_at_once,
+    )
+    folder, callbacks = RunFolder.for_output(out), Callbacks(callback, tensorboard, profile)
+    learner, settings = _with_checked_sweep(checked_learner(learner), settings, folder)
+    trials = Sweep.of(learner, settings)
+    callbacks.check(folder, len(trials.trials))
+    log = _checked_log(as_buffer(data), trials, settings)
 
-        buffer = adopt_spaces(buffer, run_settings.env)
-    elif run_settings.rollout_every:
-        raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
-    if isinstance(learner, Causal):
-        learner, buffer = _prepared(learner, buffer, run_settings, folder, progress)
-        sweep = Sweep.of(learner, run_settings)
-    elif buffer.offline is not None and buffer.offline.any():
-        logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
-    buffers = [group[0].prepared(buffer) for group in sweep.groups]
-    shapes = sweep.template([state_shapes(group[0], own) for group, own in zip(sweep.groups, buffers, strict=True)])
-    check_states_fit_host(shapes)
+    resolved = None
+    if learner.defines("resolved"):
+        learner, resolved = _resolved(learner, log, settings, folder)
+        trials = Sweep.of(learner, settings, resolved)
+    settings = with_defaults(settings, learner, folder)
+    prepared = _prepared(trials, log)
 
-    record = RunRecord.of(learner, buffers[0], run_settings)
-    if not folder:  # A folder checks this when it is claimed.
-        record.check_same_on_all_hosts()
+    record = replace(RunRecord.of(learner, log, settings), resolved=resolved)
+    if folder:
+        record = record.with_layouts(prepared)
+    else:
+        record.check_same_on_all_hosts()  # A folder checks this when it is claimed.
     with (
         folder.writing(record) if folder else nullcontext(),
-        listening.started(folder, run_settings.steps or 0) as listeners,
+        callbacks.started(folder, settings.steps or 0) as listeners,
     ):
-        return fit_run(learner, buffers, record, folder, progress, listeners)
-
-
-def checked_learner(learner: Learner) -> Learner:
-    if not isinstance(learner, Learner) or LEARNERS.get(learner.name) is not type(learner):
-        raise InputError(
-            "Training needs an instance of a learner, such as BCQ(), whose class is in jaxrl_offline.LEARNERS under "
-            "its own `name`."
-        )
-    return validated(learner, prefix="learner.")
+        return fit_run(learner, prepared, record, folder, progress, listeners, log)
 
 
 def fit_run(
     learner: Learner,
-    data: list[ReplayBuffer] | DataSource,
+    data: list[Any] | DataSource,
     record: RunRecord,
     folder: RunFolder | None,
     progress: bool,
     listeners: Sequence[Listener] = (),
+    log: ReplayBuffer | None = None,
 ) -> Run:
-    """The caller holds the folder."""
+    """Train the run that `record` describes, in a folder that the caller holds. The arguments are those of `fit`."""
     result = fit(
         learner,
         data,
         record.settings,
+        log=log,
+        resolved=record.resolved,
         folder=folder,
         roll_out=partial(tracked_metrics, record),
         listeners=listeners,
@@ -127,15 +160,62 @@ def _with_checked_sweep(
     return groups[0][0], settings
 
 
-def _prepared(
-    learner: Causal, buffer: ReplayBuffer, settings: RunSettings, folder: RunFolder | None, progress: bool
-) -> tuple[Causal, ReplayBuffer]:
-    """A resumed run keeps the latent size that it chose."""
-    env_time_limit = None
+def _checked_log(log: ReplayBuffer, trials: Sweep, settings: RunSettings) -> ReplayBuffer:
+    """Return the log with the simulator's action bounds, once every learner of the sweep has accepted it."""
+    for group in trials.groups:
+        for learner in {each.gamma: each for each in group}.values():
+            learner.check(log)
+    if log.offline is not None and log.offline.any() and not learner.deconfounds:
+        logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
+    if settings.env:
+        from jaxrl_offline.envs.spaces import adopt_spaces
+
+        return adopt_spaces(log, settings.env)
+    if settings.rollout_every:
+        raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
+    return log
+
+
+def _resolved(
+    learner: Learner, log: ReplayBuffer, settings: RunSettings, folder: RunFolder | None
+) -> tuple[Learner, Resolved]:
+    """Let each combination of the sweep choose its open settings from the log, as it would in a run of its own.
+
+    Returns:
+        The first combination's learner, and each combination's values of the settings in which their choices differ.
+    """
+    time_limit = None
     if settings.env:
         from jaxrl_offline.envs.spaces import time_limit_of
 
-        env_time_limit = time_limit_of(settings.env)
-    setup = CausalSetup.of(learner, buffer, env_time_limit)
-    stored = folder.earlier_record_unless_free() if folder else None
-    return setup.prepared(settings.seeds, stored.learner.get("latent_states") if stored else None, progress)
+        time_limit = time_limit_of(settings.env)
+    earlier = folder.earlier_record_unless_free() if folder else None
+
+    def choices_of(index: int, open_learner: Learner) -> dict[str, Any]:
+        stored = earlier.learner | dict(enumerate(earlier.resolved or ())).get(index, {}) if earlier else {}
+        kept = {name: stored.get(name) for name in learner.kept_on_resume if getattr(open_learner, name) is None}
+        return settings_of(validated(varied(open_learner, kept).resolved(log, time_limit), prefix="learner."))
+
+    # One host chooses for all, as different hardware might round its way to another choice.
+    chosen = on_first_host(lambda: list(starmap(choices_of, enumerate(combinations(learner, settings.sweep)))))
+    learner = varied(learner, _changes(chosen[0], learner))
+    changes = map(_changes, chosen, combinations(learner, settings.sweep))
+    differing = sorted({name for each in changes for name in each})
+    return learner, [{name: each[name] for name in differing} for each in chosen] if differing else None
+
+
+def _changes(settings: dict[str, Any], learner: Learner) -> dict[str, Any]:
+    """Return the settings whose values are not the learner's."""
+    own = settings_of(learner)
+    return {name: value for name, value in settings.items() if value != own[name]}
+
+
+def _prepared(trials: Sweep, log: ReplayBuffer) -> list[Any]:
+    """Return each group's prepared data, after checking that the trials can be trained on it and fit in memory."""
+    prepared, shapes = [], []
+    for learner, *_ in trials.groups:
+        prepared.append(learner.prepared(log))
+        check_pure_functions(learner, prepared[-1])
+        shapes.append(state_shapes(learner, prepared[-1]))
+    check_states_fit_host(trials.template(shapes))
+    return prepared

@@ -4,25 +4,35 @@ import logging
 import os
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
 
 import jax
+from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.writing import Destination
-from jaxrl_offline.errors import InputError, check_known
-from jaxrl_offline.learners import DDPG, DQN, Causal, Learner
-from jaxrl_offline.learners.tabular import TabularLearner
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import LEARNERS, Learner
 from jaxrl_offline.runs.folder import RECORD, RunFolder
-from jaxrl_offline.runs.record import DataRecord, RunRecord
+from jaxrl_offline.runs.record import AGENTS, DataRecord, RunRecord
 from jaxrl_offline.runs.run import Run
-from jaxrl_offline.settings import parse_settings, settings_of
+from jaxrl_offline.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Seed,
+    Size,
+    TrialCount,
+    parse_settings,
+    settings_of,
+    validating,
+)
 from jaxrl_offline.training.experience import FILE, Experience
 from jaxrl_offline.training.exploration import Exploration
 from jaxrl_offline.training.growing_log import GrowingSource
 from jaxrl_offline.training.loop import with_defaults
-from jaxrl_offline.training.offline import checked_learner, fit_run
+from jaxrl_offline.training.offline import fit_run
 from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.protocol import check_pure_functions, checked_learner
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +43,7 @@ SETTINGS = [
     for each in fields(cls)
     if each.name not in ("sweep", "trials_at_once")
 ]
+"""The keywords of `train_online` that a config may hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,36 +55,90 @@ class OnlineRun:
     exploration: Exploration
 
 
+@validating
 def train_online(
-    learner: Learner, env: str, *, out: str | os.PathLike[str] | None = None, progress: bool = True, **settings: Any
+    learner: SkipValidation[Learner],
+    env: str,
+    *,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
+    seeds: TrialCount = 1,
+    first_seed: Seed = 0,
+    steps: Count | None = None,
+    noise: NonNegative | None = None,
+    epsilon: Fraction | None = None,
+    warmup: Count = Exploration.warmup,
+    steps_per_round: Size = Exploration.steps_per_round,
+    capacity: Count | None = None,
+    rollout_every: Count | None = None,
+    rollout_episodes: Count = RunSettings.rollout_episodes,
+    log_every: Count | None = None,
+    checkpoint_every: Count = RunSettings.checkpoint_every,
+    keep_checkpoints: Count | None = None,
+    progress: bool = True,
 ) -> OnlineRun:
-    """Train DDPG or DQN in a Gymnasium environment, with one update for each step. Each seed keeps its own log.
+    """Train an agent in a Gymnasium environment, with one update for each step. Each seed keeps its own log.
 
-    `settings` are the fields of `RunSettings` and `Exploration`. If `out` already holds this run, resume or extend it.
+    Args:
+        learner: `DDPG`, `DQN`, or a learner of your own that sets `learns_online`.
+        env: A Gymnasium id.
+        out: The run's folder. If it already holds this run, the run is resumed or extended.
+        seeds: How many agents to train, each in an environment of its own.
+        first_seed: The first seed, from which the others count up.
+        steps: The steps of each agent after its warm-up. By default the learner's own budget.
+        noise: The standard deviation of Gaussian exploration noise, in the action's units. By default a tenth of half
+            the narrowest action range.
+        epsilon: The chance of a uniformly random action. By default 0.1 for discrete actions, and 0 for continuous.
+        warmup: The uniformly random steps before the first update.
+        steps_per_round: The agent takes this many steps, and then makes as many updates.
+        capacity: How many of its latest steps the agent learns from. By default all.
+        rollout_every: The steps between rollouts without exploration. By default there are none.
+        rollout_episodes: The episodes in each of those rollouts.
+        log_every: The steps between rows of metrics. By default the learner's choice.
+        checkpoint_every: The steps between checkpoints.
+        keep_checkpoints: How many of the latest checkpoints to keep. By default 3, or what the folder was last told.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The trained run, with each agent's log.
     """
     from jaxrl_offline.envs.spaces import action_space_of, make_env, observation_schema, time_limit_of
     from jaxrl_offline.training.explorers import Explorers
 
-    if not isinstance(learner := checked_learner(learner), DDPG | DQN):
-        raise InputError(f'The online agents are "ddpg" and "dqn", not "{learner.name}".')
+    if not (learner := checked_learner(learner)).learns_online:
+        agents = " and ".join(f'"{name}"' for name, cls in LEARNERS.items() if cls.learns_online)
+        raise InputError(
+            f'The online agents are {agents}, not "{learner.name}". A class of your own may set learns_online = True.'
+        )
     if jax.process_count() > 1:
         raise InputError("An online agent runs on one host.")
-    check_known(settings, SETTINGS)
-    exploring = {each.name: settings.pop(each.name) for each in fields(Exploration) if each.name in settings}
+    settings = RunSettings(
+        seeds=seeds,
+        first_seed=first_seed,
+        steps=steps,
+        env=env,
+        log_every=log_every,
+        checkpoint_every=checkpoint_every,
+        keep_checkpoints=keep_checkpoints,
+        rollout_every=rollout_every,
+        rollout_episodes=rollout_episodes,
+    )
+    exploration = Exploration(
+        noise=noise, epsilon=epsilon, warmup=warmup, steps_per_round=steps_per_round, capacity=capacity
+    )
     folder = RunFolder.for_output(out)
-    run_settings = with_defaults(parse_settings(RunSettings, settings | {"env": env}), learner, folder)
-    if run_settings.seeds > MAX_SEEDS:
+    settings = with_defaults(settings, learner, folder)
+    if settings.seeds > MAX_SEEDS:
         raise InputError(f"Each seed keeps an environment open, so the limit is {MAX_SEEDS} seeds.")
 
     with ExitStack() as stack:
-        envs = [stack.enter_context(make_env(env)) for _ in range(run_settings.seeds)]
+        envs = [stack.enter_context(make_env(env)) for _ in range(settings.seeds)]
         actions = action_space_of(envs[0])
-        exploration = parse_settings(Exploration, exploring).resolved(actions)
-        steps = max(run_settings.steps or 0, _latest_step(folder))
+        exploration = exploration.resolved(actions)
+        steps = max(settings.steps or 0, _latest_step(folder))
         experience = Experience(*observation_schema(envs[0]), actions, len(envs), exploration.rows_for(steps))
         blank = experience.blank_log().replace(path=env)
-        learner.check(blank)
-        record = RunRecord.of(learner, blank, run_settings, online=settings_of(exploration))
+        _check_follows_a_growing_log(learner, blank)
+        record = RunRecord.of(learner, blank, settings, online=settings_of(exploration)).with_layouts([blank])
         record = replace(record, data=replace(record.data, time_limit=time_limit_of(env)))
         if folder and (stored := folder.stored_record_matching(record)):
             record = replace(record, data=stored.data)
@@ -83,11 +148,11 @@ def train_online(
         if folder:
             experience.continue_file(folder.path / FILE, exploration.rows_for(start) if start else 0)
 
-        explorers = Explorers(envs, run_settings.seed_values, exploration, experience)
+        explorers = Explorers(envs, settings.seed_values, exploration, experience)
         if not start:
             explorers.take_steps(exploration.warmup, policies=None)
-        feed = GrowingSource(learner, experience, exploration, start, steps, explorers)
-        run = fit_run(learner, feed, record, folder, progress)
+        source = GrowingSource(learner, experience, exploration, start, steps, explorers)
+        run = fit_run(learner, source, record, folder, progress)
 
         logs = [experience.log_of(rows) for rows in experience.rows.T]
         # So that `evaluate` knows these episodes again.
@@ -99,28 +164,39 @@ def train_online(
     return OnlineRun(replace(run, record=record), logs, experience, exploration)
 
 
+@validating
 def train_beside(
-    learner: Learner,
-    online: OnlineRun,
+    learner: SkipValidation[Learner],
+    online: SkipValidation[OnlineRun],
     *,
-    first_seed: int | None = None,
-    out: str | os.PathLike[str] | None = None,
+    first_seed: Seed | None = None,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
     progress: bool = True,
 ) -> Run:
-    """Train a learner that never acts. At every update, each trial has the very buffer that the agent's then had.
+    """Train a learner that never acts, on the very data that an online agent had at each of its updates.
 
-    It has the agent's budget and intervals. Its seeds by default follow the agent's, so that it starts elsewhere.
+    This is the "concurrent" experiment of Fujimoto, Meger and Precup (2019). It has the agent's budget and intervals.
+
+    Args:
+        learner: Any learner that samples from a log.
+        online: What `train_online` returned.
+        first_seed: The first seed. By default the seeds follow the agent's, so that the networks start elsewhere.
+        out: The run's folder. If it already holds this run, the run is resumed.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The trained run, with one trial for each of the agent's.
     """
     if not isinstance(online, OnlineRun):
         raise InputError("train_beside needs what train_online returns. Repeating that call reopens a finished run.")
-    if isinstance(learner := checked_learner(learner), TabularLearner | Causal):
-        raise InputError(f'"{learner.name}" needs a whole log at once. Give one of the agent\'s logs to train.')
-    agent = online.run.record
-    learner.check(online.experience.blank_log().replace(path=agent.settings.env))
+    learner, agent = checked_learner(learner), online.run.record
+    _check_follows_a_growing_log(
+        learner, online.experience.blank_log().replace(path=agent.settings.env), online.logs[0]
+    )
     first_seed = agent.settings.first_seed + agent.settings.seeds if first_seed is None else first_seed
     changes = {"first_seed": first_seed, "steps": online.run.step}
     settings = parse_settings(RunSettings, settings_of(agent.settings) | changes)
-    followed = {f"agent's {key}": value for key, value in agent.learner.items()}
+    followed = {AGENTS + key: value for key, value in agent.learner.items()}
     followed["agent's first seed"] = agent.settings.first_seed
     record = RunRecord.of(learner, online.logs[0], settings, online=settings_of(online.exploration) | followed)
     record = replace(record, data=agent.data)
@@ -129,8 +205,25 @@ def train_beside(
     if _latest_step(folder) > online.run.step:
         raise InputError(f"{out} is past the agent's step {online.run.step:,}. Choose another out.")
     with folder.writing(record) if folder else nullcontext():
-        feed = GrowingSource(learner, online.experience, online.exploration, _latest_step(folder), online.run.step)
-        return fit_run(learner, feed, record, folder, progress)
+        source = GrowingSource(learner, online.experience, online.exploration, _latest_step(folder), online.run.step)
+        return fit_run(learner, source, record, folder, progress)
+
+
+def _check_follows_a_growing_log(learner: Learner, blank: ReplayBuffer, example: ReplayBuffer | None = None) -> None:
+    """Refuse a learner that cannot learn from a log while that grows.
+
+    Args:
+        learner: An agent, or a learner that is to follow one.
+        blank: A log with the environment's columns and actions.
+        example: One of the agent's finished logs, if there is one yet.
+    """
+    reads_a_summary = learner.needs_whole_log or learner.defines("resolved")
+    if not reads_a_summary:
+        learner.check(blank)
+        reads_a_summary = example is not None and not isinstance(learner.prepared(example), ReplayBuffer)
+    if reads_a_summary:
+        raise InputError(f'"{learner.name}" needs a whole log at once. Give one of the agent\'s logs to train.')
+    check_pure_functions(learner, blank)
 
 
 def _latest_step(folder: RunFolder | None) -> int:

@@ -10,15 +10,15 @@ import numpy as np
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.return_range import RewardExtremes
-from jaxrl_offline.trials.chunk import TrainState, Trials, finish_trials, init_trials, train_chunk
+from jaxrl_offline.trials.chunk import TrainState, Trials, finish_trials, for_devices, init_trials, train_chunk
 from jaxrl_offline.trials.divergence import PossibleValues
 from jaxrl_offline.trials.placement import Placement
 
 
 class DataSource:
     placement: Placement
-    buffer: ReplayBuffer
-    """On the devices."""
+    buffer: Any
+    """The learner's prepared data, on the devices."""
 
     def advance(
         self, progress: TrainState, trials: Trials, start: int, stop: int, length: int
@@ -28,25 +28,37 @@ class DataSource:
             progress, trials, self.buffer, np.int32(start), np.int32(stop), placement=self.placement, length=length
         )
 
-    def possible_values(self) -> list[PossibleValues]:
+    def possible_values(self) -> Sequence[PossibleValues | None]:
         """By trial, from the rewards that it has seen."""
         raise NotImplementedError
 
 
 class FixedSource(DataSource):
-    """One log, shared by all trials. `gammas` go by trial, and `placed` is as in `Placement.share`."""
+    """A fixed source gives all trials the same prepared data.
+
+    Args:
+        data: What the learner's `prepared` returned.
+        log: The log that it was prepared from, whose rewards bound the values. Without one, nothing does.
+        placement: Where the trials run.
+        gammas: Each trial's discount.
+        placed: As in `Placement.share`.
+    """
 
     def __init__(
-        self, log: ReplayBuffer, placement: Placement, gammas: Sequence[float], placed: dict[Any, Any]
+        self, data: Any, log: ReplayBuffer | None, placement: Placement, gammas: Sequence[float], placed: dict[Any, Any]
     ) -> None:
-        self.placement, self.buffer = placement, placement.share(log.for_learners(), placed)
-        self._log, self._gammas = log, gammas
+        self.placement, self.buffer = placement, placement.share(for_devices(data), placed)
+        # A learner that prepares a log of its own may have changed the rewards or their unit.
+        self._log, self._gammas = data if isinstance(data, ReplayBuffer) else log, gammas
 
-    def possible_values(self) -> list[PossibleValues]:
+    def possible_values(self) -> Sequence[PossibleValues | None]:
+        """Return the values that the log's rewards allow under each trial's discount."""
         return self._possible_values
 
     @cached_property
-    def _possible_values(self) -> list[PossibleValues]:
+    def _possible_values(self) -> Sequence[PossibleValues | None]:
+        if self._log is None:
+            return [None] * len(self._gammas)
         extremes, unit = RewardExtremes.of(self._log), float(self._log.scaling.reward_unit)
         by_gamma = {gamma: PossibleValues.of(extremes, unit, gamma) for gamma in set(self._gammas)}
         return [by_gamma[gamma] for gamma in self._gammas]

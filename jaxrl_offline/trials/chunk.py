@@ -16,6 +16,9 @@ from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.trials.placement import Placement
 
+Row = dict[str, Any]
+"""One trial's metrics at one step, with the keys `step`, `trial` and `seed`."""
+
 
 class Trials(PyTreeNode):
     """What each trial reads and never changes. Every array has a leading trial axis."""
@@ -34,6 +37,15 @@ class TrainState(PyTreeNode):
     before that chunk."""
 
 
+def for_devices(data: Any) -> Any:
+    """Return a learner's prepared data without what only describes a log's file, and would cause recompilations."""
+
+    def is_log(part: Any) -> bool:
+        return isinstance(part, ReplayBuffer)
+
+    return jax.tree.map(lambda part: part.for_learners() if is_log(part) else part, data, is_leaf=is_log)
+
+
 def init_key(seed: int | Array) -> PRNGKeyArray:
     """Return the key that training gives to `init` for this seed. The seed may be traced."""
     return jax.random.split(seed_key(seed))[0]
@@ -48,7 +60,7 @@ def step_key(seed: int | Array, step: int | Array) -> PRNGKeyArray:
 
 
 @partial(jax.jit, static_argnames="placement")
-def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> TrainState:
+def init_trials(trials: Trials, buffer: Any, *, placement: Placement) -> TrainState:
     return _over_trials(_init_trial, placement, (trials,), buffer)
 
 
@@ -56,7 +68,7 @@ def init_trials(trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -
 def train_chunk(
     progress: TrainState,
     trials: Trials,
-    buffer: ReplayBuffer,
+    buffer: Any,
     start: Array,
     stop: Array,
     *,
@@ -70,15 +82,15 @@ def train_chunk(
 
 
 @partial(jax.jit, static_argnames="placement", donate_argnames="progress")
-def finish_trials(progress: TrainState, trials: Trials, buffer: ReplayBuffer, *, placement: Placement) -> TrainState:
-    def finish(progress: TrainState, trial: Trials, buffer: ReplayBuffer) -> TrainState:
+def finish_trials(progress: TrainState, trials: Trials, buffer: Any, *, placement: Placement) -> TrainState:
+    def finish(progress: TrainState, trial: Trials, buffer: Any) -> TrainState:
         return progress.replace(state=trial.learner.finish(progress.state, buffer, trial.inputs))
 
     return _over_trials(finish, placement, (progress, trials), buffer)
 
 
 def _over_trials(
-    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: ReplayBuffer, *shared: Any
+    function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: Any, *shared: Any
 ) -> Any:
     """Call `function(*stacked, buffer, *shared)` for each trial. Trials share a log, unless each grows its own."""
     if isinstance(buffer, GrowingBuffer):
@@ -86,14 +98,14 @@ def _over_trials(
     return placement.map_trials(function, stacked, (buffer, *shared))
 
 
-def _init_trial(trial: Trials, buffer: ReplayBuffer) -> TrainState:
+def _init_trial(trial: Trials, buffer: Any) -> TrainState:
     return TrainState(trial.learner.init(init_key(trial.seed), buffer, trial.inputs), failed_at=jnp.int32(0))
 
 
 def _train_trial(
     progress: TrainState,
     trial: Trials,
-    buffer: ReplayBuffer,
+    buffer: Any,
     start: Array,
     stop: Array,
     length: int,
@@ -126,6 +138,3 @@ def _train_trial(
     finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((state, metrics))]).all()
     state = optax.tree.where(healthy & finite, state, progress.state)
     return TrainState(state, jnp.where(healthy & ~finite, stop, progress.failed_at)), metrics
-
-
-Row = dict[str, Any]

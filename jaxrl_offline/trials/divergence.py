@@ -44,8 +44,8 @@ class DivergenceWatch:
         watched = [row for row in rows if "logged_q" in row and "status" not in row]
         by_trial = self._possible_values() if watched else {}
         for row in watched:
-            possible = by_trial[row["trial"]]
-            if not possible.rule_out(row["logged_q"]):
+            possible = by_trial.get(row["trial"])
+            if not possible or not possible.rule_out(row["logged_q"]):
                 continue
             row["status"] = "diverged"
             if row["trial"] not in self._named:

@@ -9,13 +9,12 @@ import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.stages import Compiled, Lowered
 
-from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.limits import check_fits_memory, memory_limit, size_text, usable_memory
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError, OutOfMemory
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.platforms import is_forced
-from jaxrl_offline.trials.chunk import Trials, finish_trials, init_trials, train_chunk
+from jaxrl_offline.trials.chunk import Trials, finish_trials, for_devices, init_trials, train_chunk
 from jaxrl_offline.trials.placement import Placement, equal_part
 
 HEADROOM = 1.2
@@ -25,8 +24,8 @@ _TINY_STEP = 8e6
 """The batch size times the bytes of a state. DQN at 64x64 reaches it with a batch of 100."""
 
 
-def state_shapes(learner: Learner, buffer: ReplayBuffer, inputs: Any = None) -> Any:
-    return jax.eval_shape(learner.init, seed_key(0), buffer.for_learners(), inputs)
+def state_shapes(learner: Learner, data: Any, inputs: Any = None) -> Any:
+    return jax.eval_shape(learner.init, seed_key(0), for_devices(data), inputs)
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -54,9 +53,9 @@ def device_memory(device: jax.Device) -> int | None:
     return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
 
 
-def compiled_programs(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> dict[str, Compiled]:
+def compiled_programs(trials: Trials, data: Any, placement: Placement, length: int) -> dict[str, Compiled]:
     """Compile everything that training runs on the devices, from shapes alone. Training reuses these compilations."""
-    return {name: program.compile() for name, program in _lowered_programs(trials, buffer, placement, length)}
+    return {name: program.compile() for name, program in _lowered_programs(trials, data, placement, length)}
 
 
 def check_states_fit_host(shapes: Any) -> None:
@@ -67,12 +66,10 @@ def check_states_fit_host(shapes: Any) -> None:
         raise OutOfMemory(str(error)) from None
 
 
-def check_chunk_fits_host(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> None:
+def check_chunk_fits_host(trials: Trials, data: Any, placement: Placement, length: int) -> None:
     """Refuse a chunk that needs more memory than a CPU's process has, as Linux would grant it and then kill the run."""
-    chunk = next(each for name, each in _lowered_programs(trials, buffer, placement, length) if name == "chunk")
-    memory = chunk.compile().memory_analysis()
-    assert memory is not None
-    needed = len(placement.devices) * (memory.output_size_in_bytes + memory.temp_size_in_bytes)
+    chunk = next(each for name, each in _lowered_programs(trials, data, placement, length) if name == "chunk")
+    needed = len(placement.devices) * _working_bytes(chunk.compile())
     if needed > usable_memory():
         raise OutOfMemory(
             f"A step of {placement.trials} trial(s) takes {size_text(needed)} of memory, and this process may use "
@@ -80,49 +77,33 @@ def check_chunk_fits_host(trials: Trials, buffer: ReplayBuffer, placement: Place
         )
 
 
-def _lowered_programs(
-    trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int
-) -> Iterator[tuple[str, Lowered]]:
-    trials, buffer = placement.split_shapes(trials), placement.shared_shapes(buffer.for_learners())
-    yield "init", (init := init_trials.lower(trials, buffer, placement=placement))
-    progress, step = placement.split_shapes(init.out_info), np.int32(0)
-    yield "chunk", train_chunk.lower(progress, trials, buffer, step, step, placement=placement, length=length)
-    if trials.learner.defines("finish"):
-        yield "finish", finish_trials.lower(progress, trials, buffer, placement=placement)
-
-
-def bytes_per_trial(trials: Trials, buffer: ReplayBuffer, placement: Placement, length: int) -> float:
+def bytes_per_trial(trials: Trials, data: Any, placement: Placement, length: int) -> float:
     """Return what one trial needs of a device, beside the log, in the hungriest of its programs."""
-    needs = []
-    for program in compiled_programs(trials, buffer, placement, length).values():
-        memory = program.memory_analysis()
-        assert memory is not None
-        # A donated state is the output's own memory. Arguments are counted by their shapes, as the analysis leaves
-        # out those that a program does not read, and cannot tell the log from the rest.
-        state = memory.output_size_in_bytes + memory.temp_size_in_bytes
-        needs.append(state / placement.trials_per_device + size_in_bytes(trials) / len(trials.seed))
-    return max(needs)
+    working = max(map(_working_bytes, compiled_programs(trials, data, placement, length).values()))
+    # Arguments are counted by their shapes, as the compiler's analysis leaves out those that a program does not read,
+    # and cannot tell the log from the rest.
+    return working / placement.trials_per_device + size_in_bytes(trials) / len(trials.seed)
 
 
 def wave_placement(
-    trials: Trials, buffer: ReplayBuffer, devices: Sequence[jax.Device], length: int, memory: int, groups: int = 1
+    trials: Trials, data: Any, devices: Sequence[jax.Device], length: int, memory: int, groups: int = 1
 ) -> Placement:
     """Place the largest equal waves of trials that fit the devices.
 
     Args:
         trials: All that are to run. Only their shapes are read.
-        buffer: The log, of which each device holds a copy.
+        data: The prepared log, of which each device holds a copy.
         devices: The accelerators to use.
         length: The steps in a chunk.
         memory: The free bytes of each device.
         groups: How many groups of a sweep must share that memory.
     """
-    log, count = size_in_bytes(buffer.for_learners()), len(trials.seed)
+    log, count = size_in_bytes(for_devices(data)), len(trials.seed)
     per_device = math.ceil(count / len(devices))
     while True:
         placement = Placement.for_trials(equal_part(count, per_device * len(devices)), devices)
         try:
-            needed = bytes_per_trial(trials, buffer, placement, length)
+            needed = bytes_per_trial(trials, data, placement, length)
         except jax.errors.JaxRuntimeError as error:
             # A TPU's compiler, and a GPU's autotuner, give up on a program that is far too large.
             if "RESOURCE_EXHAUSTED" not in str(error) or placement.trials_per_device == 1:
@@ -138,3 +119,19 @@ def wave_placement(
         per_device = max(1, int((memory - log) / groups / (HEADROOM * needed)))
         if per_device >= placement.trials_per_device:
             return placement
+
+
+def _lowered_programs(trials: Trials, data: Any, placement: Placement, length: int) -> Iterator[tuple[str, Lowered]]:
+    trials, data = placement.split_shapes(trials), placement.shared_shapes(for_devices(data))
+    yield "init", (init := init_trials.lower(trials, data, placement=placement))
+    progress, step = placement.split_shapes(init.out_info), np.int32(0)
+    yield "chunk", train_chunk.lower(progress, trials, data, step, step, placement=placement, length=length)
+    if trials.learner.defines("finish"):
+        yield "finish", finish_trials.lower(progress, trials, data, placement=placement)
+
+
+def _working_bytes(program: Compiled) -> int:
+    """Return the memory of a program's results and temporaries. A donated state is the result's own memory."""
+    memory = program.memory_analysis()
+    assert memory is not None
+    return int(memory.output_size_in_bytes + memory.temp_size_in_bytes)

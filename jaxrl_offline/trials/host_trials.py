@@ -31,13 +31,11 @@ class HostTrials:
     Trials are named by their number in the whole run. The arguments are those of `fit`.
     """
 
-    def __init__(
-        self, sweep: Sweep, data: ReplayBuffer | list[ReplayBuffer] | DataSource, inputs: Any, finish: bool
-    ) -> None:
-        self._sweep, self._inputs, self._finish = sweep, inputs, finish
+    def __init__(self, sweep: Sweep, data: Any, inputs: Any, finish: bool, log: ReplayBuffer | None = None) -> None:
+        self._sweep, self._inputs, self._finish, self._log = sweep, inputs, finish, log
         self._sources: list[Any] = data if isinstance(data, list) else [data]
         self._shapes = [
-            footprint.state_shapes(group[0], _one_trials_log(source), jax.tree.map(itemgetter(0), inputs))
+            footprint.state_shapes(group[0], _one_trials_data(source), jax.tree.map(itemgetter(0), inputs))
             for group, source in zip(sweep.groups, self._sources, strict=True)
         ]
         footprint.check_states_fit_host(self.template)
@@ -79,7 +77,8 @@ class HostTrials:
             trials = jax.tree.map(own_rows, self._sweep.stacked(group, self._inputs))
             if not isinstance(source, DataSource):
                 gammas = [learner.gamma for learner in self._sweep.groups[group] for _ in self._sweep.seeds]
-                source = FixedSource(source, self._placement(group, trials, at_once, memory), own_rows(gammas), placed)
+                placement = self._placement(group, trials, at_once, memory)
+                source = FixedSource(source, self._log, placement, own_rows(gammas), placed)
             self._stacks[group] = TrialBatch(trials, source)
             self._stacks[group].start(stored and jax.tree.map(own_rows, self._sweep.parts(stored)[group]))
 
@@ -98,6 +97,7 @@ class HostTrials:
             trial: values
             for group, stack in self._stacks.items()
             for trial, values in zip(self._numbers[group], stack.feed.possible_values(), strict=True)
+            if values
         }
 
     def healthy_states(self) -> dict[int, tuple[Learner, Any]]:
@@ -154,8 +154,8 @@ class HostTrials:
         return self._sweep.joined(parts).replace(failed_at=failed_at)
 
 
-def _one_trials_log(source: ReplayBuffer | DataSource) -> ReplayBuffer:
-    if isinstance(source, ReplayBuffer):
+def _one_trials_data(source: Any) -> Any:
+    if not isinstance(source, DataSource):
         return source
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), source.buffer)
 

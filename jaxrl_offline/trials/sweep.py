@@ -5,18 +5,21 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxrl_offline.errors import InputError, check_known
-from jaxrl_offline.learners import Causal, Learner
+from jaxrl_offline.learners import Learner
 from jaxrl_offline.settings import MAX_TRIALS, settings_of, validated
 from jaxrl_offline.trials.chunk import TrainState, Trials
 from jaxrl_offline.trials.config import RunSettings
 
 MAX_GROUPS = 64
+
+Resolved: TypeAlias = list[dict[str, Any]] | None
+"""For each combination of a sweep, the values that `Learner.resolved` chose, of the settings in which those differ."""
 
 
 def checked_grid(
@@ -27,8 +30,6 @@ def checked_grid(
     The order of the names decides how trials are numbered. It is that of the learner's fields, unless the run's folder
     already holds a `stored_order`.
     """
-    if isinstance(learner, Causal):
-        raise InputError('"causal" chooses its own size, and cannot be swept. Train one run for each setting.')
     own = settings_of(learner)
     given = {f"learner.{key.removeprefix('learner.')}": values for key, values in grid.items()}
     if len(given) < len(grid):
@@ -46,10 +47,22 @@ def checked_grid(
 
     checked = {}
     for name in (name for name in dict.fromkeys([*stored_order, *own]) if f"learner.{name}" in given):
-        values = checked[name] = [settings_of(_varied(learner, {name: v}))[name] for v in given[f"learner.{name}"]]
+        values = checked[name] = [settings_of(varied(learner, {name: v}))[name] for v in given[f"learner.{name}"]]
         if len(set(map(str, values))) < len(values):
             raise InputError(f'The sweep of "learner.{name}" holds a value twice.')
     return checked
+
+
+def varied(learner: Learner, changes: Mapping[str, Any]) -> Learner:
+    """Return the learner with some settings changed and validated."""
+    return validated(learner.replace(**changes), prefix="learner.")
+
+
+def combinations(learner: Learner, grid: Mapping[str, Sequence[Any]] | None) -> list[Learner]:
+    """Return the learner with each combination of the swept values. The last name varies fastest."""
+    if not grid:
+        return [learner]
+    return [varied(learner, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
 
 
 @dataclass(frozen=True)
@@ -61,13 +74,14 @@ class Sweep:
     seeds: list[int]
 
     @classmethod
-    def of(cls, learner: Learner, settings: RunSettings) -> Self:
-        if not settings.sweep:
-            return cls([[learner]], settings.seed_values)
+    def of(cls, learner: Learner, settings: RunSettings, resolved: Resolved = None) -> Self:
+        """Return the trials that a learner and a run's settings describe."""
+        learners = combinations(learner, settings.sweep)
+        if resolved:
+            learners = [varied(each, chosen) for each, chosen in zip(learners, resolved, strict=True)]
         groups = defaultdict(list)
-        for values in itertools.product(*settings.sweep.values()):
-            varied = _varied(learner, dict(zip(settings.sweep, values, strict=True)))
-            groups[jax.tree.structure(varied)].append(varied)
+        for each in learners:
+            groups[jax.tree.structure(each)].append(each)
         if len(groups) > MAX_GROUPS:
             raise InputError(f"The sweep needs {len(groups):,} compilations; the limit is {MAX_GROUPS}.")
         return cls(list(groups.values()), settings.seed_values)
@@ -111,7 +125,3 @@ class Sweep:
             return TrainState(shapes, np.zeros(count, np.int32))
 
         return self.joined(list(map(stack, self.groups, states)))
-
-
-def _varied(learner: Learner, changes: Mapping[str, Any]) -> Learner:
-    return validated(learner.replace(**changes), prefix="learner.")

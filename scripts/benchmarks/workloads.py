@@ -10,13 +10,14 @@ from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners.tabular import TabularLearner
-from jaxrl_offline.training.causal_setup import CausalSetup
+from jaxrl_offline.trials.chunk import for_devices
 from jaxrl_offline.trials.footprint import operations, state_shapes
 
 
 class Workload(NamedTuple):
     learner: jo.Learner
-    log: jo.ReplayBuffer
+    log: Any
+    """What the learner's `prepared` returned."""
     inputs: Any = None
     """Of one trial."""
 
@@ -24,7 +25,7 @@ class Workload(NamedTuple):
         return jax.tree.map(lambda array: np.broadcast_to(array, (trials, *np.shape(array))), self.inputs)
 
     def step_operations(self) -> Iterator[JaxprEqn]:
-        arguments = (jax.random.key(0), state_shapes(*self), self.log.for_learners(), self.inputs)
+        arguments = (jax.random.key(0), state_shapes(*self), for_devices(self.log), self.inputs)
         return operations(jax.make_jaxpr(self.learner.step)(*arguments).jaxpr)
 
 
@@ -35,8 +36,9 @@ def workload(name: str, kind: str = "continuous") -> Workload:
         actions = np.asarray(log.action_space.encode(log.actions))
         return Workload(fqe, log, fqe.inputs(log, actions, actions[log.first_rows, None]))
     if name == "causal":
-        setup = CausalSetup.of(jo.Causal(latent_states=8), _symbolic_log(symbols=2, episodes=1550, online=50))
-        return Workload(*setup.prepared(1, None, progress=False))
+        log = _symbolic_log(symbols=2, episodes=1550, online=50)
+        causal = jo.Causal(latent_states=8).resolved(log)
+        return Workload(causal, causal.prepared(log))
     learner = jo.LEARNERS[name]()
     if isinstance(learner, TabularLearner):
         return Workload(learner, learner.prepared(_symbolic_log(symbols=500, episodes=ROWS // 10)))

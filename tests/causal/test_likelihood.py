@@ -11,8 +11,8 @@ from jaxrl_offline.causal import packing
 from jaxrl_offline.causal.fitting import EM, Gradient, log_prior
 from jaxrl_offline.causal.inference import expected_counts, log_likelihood
 from jaxrl_offline.causal.model import POMDPParameters
-from jaxrl_offline.causal.packing import Packer
-from jaxrl_offline.causal.vocabulary import CodedLog, PackedSequences
+from jaxrl_offline.causal.packing import PackedSequences, Packer
+from jaxrl_offline.causal.vocabulary import CodedLog
 from tests.causal.exact import path_weights
 
 bit = st.integers(0, 1)

@@ -9,12 +9,10 @@ import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.causal.fitting import choose_states, fewest_states
-from jaxrl_offline.causal.model import POMDPParameters
 from jaxrl_offline.causal.packing import Packer
+from jaxrl_offline.causal.sizing import choose_states, fewest_states
 from jaxrl_offline.causal.vocabulary import CodedLog
 from jaxrl_offline.data.episodes import episode_returns
-from jaxrl_offline.training.causal_setup import CausalSetup
 from tests.logs import TINY, assert_identical, one_step_log, symbolic_log
 
 DOOR, TIGER = jo.TASKS["door"], jo.TASKS["tiger-10"]
@@ -33,10 +31,7 @@ def test_what_each_estimator_is_shown():
     offline, online = TIGER.sample(40, "noisy_good"), TIGER.sample(30, seed=1)
 
     def shown(estimator, *parts):
-        _, buffer = CausalSetup.of(
-            TINY["causal"].replace(estimator=estimator, horizon=10), jo.load_dataset(parts)
-        ).prepared(1, None, False)
-        return buffer.sequences
+        return TINY["causal"].replace(estimator=estimator, horizon=10).prepared(jo.load_dataset(parts))
 
     # The estimator decides nothing else, so equal sequences are equal fits.
     assert_identical(shown("augmented", online), shown("no_obs", online))
@@ -44,7 +39,7 @@ def test_what_each_estimator_is_shown():
         shown("naive", offline, online),
         shown("augmented", offline.replace(offline=~offline.offline), online),
     )
-    assert shown("no_obs", offline, online).lanes.weight.sum() == online.steps + online.episodes
+    assert shown("no_obs", offline, online).training.weight.sum() == online.steps + online.episodes
 
 
 def test_without_offline_episodes_augmented_equals_no_obs():
@@ -56,8 +51,8 @@ def test_without_offline_episodes_augmented_equals_no_obs():
 
 def test_the_size_starts_with_room_for_a_confounder_and_grows_only_on_a_clear_gain():
     coded = CodedLog.of(TIGER.sample(2000))
-    assert fewest_states(coded.alphabet) == 8
-    assert fewest_states(CodedLog.of(jo.TASKS["hidden-treasures"].sample(50)).alphabet) == 24
+    assert fewest_states(coded.vocabulary) == 8
+    assert fewest_states(CodedLog.of(jo.TASKS["hidden-treasures"].sample(50)).vocabulary) == 24
 
     def fit(states, logs):
         """Hearing that is nearer the true 0.85 with each size up to 32, and all but the same from there."""
@@ -66,7 +61,7 @@ def test_the_size_starts_with_room_for_a_confounder_and_grows_only_on_a_clear_ga
         tables = (
             replace(TIGER, observation=np.repeat([[heard, 1 - heard], [1 - heard, heard]], 3, axis=0)).model().tables
         )
-        return POMDPParameters(*(np.stack([table] * len(logs)) for table in vars(tables).values()))
+        return [tables] * len(logs)
 
     tried = []
     assert choose_states(Packer(coded), [np.arange(2000), np.arange(10)], 8, fit) == [32, 8]

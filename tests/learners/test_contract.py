@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -13,11 +14,9 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
-from jaxrl_offline.learners.tabular import TabularLearner
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.training.causal_setup import CausalSetup
 from jaxrl_offline.training.loop import fit
-from jaxrl_offline.trials.chunk import finish_trials, init_trials, train_chunk
+from jaxrl_offline.trials.chunk import finish_trials, for_devices, init_key, init_trials, step_key, train_chunk
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.placement import Placement
 from jaxrl_offline.trials.sweep import Sweep
@@ -36,15 +35,19 @@ every_learner = pytest.mark.parametrize("case", CASES)
 pytestmark = [pytest.mark.device, pytest.mark.xdist_group("contract")]  # They share traced and compiled programs.
 
 
-def set_up(case, seeds):
+def log_for(case):
     learner, kind = CASES[case]
-    if isinstance(learner, jo.Causal):
-        return *CausalSetup.of(learner, symbolic_log()).prepared(seeds, None, progress=False), None
-    if isinstance(learner, TabularLearner):
-        return learner, learner.prepared(symbolic_log().replace(offline=None)), None
-    log = random_log(kind)
+    if not learner.needs_whole_log:
+        return random_log(kind)
+    return symbolic_log() if learner.deconfounds else symbolic_log().replace(offline=None)
+
+
+def set_up(case, seeds):
+    """The learner, its prepared data, and its inputs for this many trials."""
+    learner, _ = CASES[case]
+    log = log_for(case)
     if not isinstance(learner, jo.FQE):
-        return learner, log, None
+        return learner, learner.prepared(log), None
     actions = np.asarray(log.action_space.encode(log.actions))
     inputs = FQEInputs(actions, actions[log.first_rows, None], RewardExtremes.of(log), np.float32(0), np.float32(1))
     return learner, log, jax.tree.map(lambda array: np.stack([array] * seeds), inputs)
@@ -65,7 +68,7 @@ def placed(case):
     return (
         placement,
         placement.split(Sweep([[learner]], [0, 1, 2]).stacked(0, inputs)),
-        placement.share(log.for_learners()),
+        placement.share(for_devices(log)),
     )
 
 
@@ -99,6 +102,26 @@ def test_a_seed_is_the_same_whatever_its_neighbours_and_chunks(case):
     stacked = fitted(case, 12).progress.state
     moved = fitted(case, 12, first_seed=2, checkpoint_every=5).progress.state
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a[2], b[0], rtol=1e-4, atol=1e-5), stacked, moved)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("fqe")])
+def test_the_pure_functions_in_a_users_own_jit_vmap_and_scan_give_what_train_gives(case):
+    learner, log = CASES[case][0], log_for(case)
+
+    def policy_of(seed, data):
+        def step(state, number):
+            return learner.step(step_key(seed, number), state, data)
+
+        state, metrics = jax.lax.scan(step, learner.init(init_key(seed), data), np.arange(4))
+        return learner.policy(learner.finish(state, data)), metrics
+
+    # Compiling takes all of the time, and optimising most of that.
+    train = jax.jit(jax.vmap(policy_of, (0, None)), compiler_options={"xla_backend_optimization_level": 0})
+    policies, metrics = train(np.array([2]), learner.prepared(log))
+    run = jo.train(learner, log, seeds=3, steps=4, log_every=4)
+    chex.assert_trees_all_close(jax.tree.map(lambda array: array[0], policies), run.policy(2), rtol=1e-4, atol=1e-5)
+    for name, values in metrics.items():
+        assert values.mean() == pytest.approx(run.metrics[2][name], rel=1e-3, abs=1e-5)
 
 
 def in_a_new_process(function, folder, devices=2):
@@ -137,7 +160,7 @@ def decide_from_folders(folder):
 def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(tmp_path):
     observations, expected = {}, {}
     for case in (case for case in CASES if not case.startswith("fqe")):
-        learner, log, _ = set_up(case, 3)
+        learner, log = CASES[case][0], log_for(case)
         run = jo.train(learner, log, seeds=3, steps=12, log_every=4, out=tmp_path / case)
         observations[case] = (
             log.observations[0] if case == "causal" else log.observations
@@ -184,7 +207,7 @@ def test_the_device_trains_and_acts_as_a_cpu_does(case):
     results = []
     for placement in (in_turn, placed(case)[0]):
         trials = placement.split(Sweep([[learner]], [0, 1, 2]).stacked(0, inputs))
-        shared, steps = placement.share(log.for_learners()), placement.share((np.int32(0), np.int32(3)))
+        shared, steps = placement.share(for_devices(log)), placement.share((np.int32(0), np.int32(3)))
         # Training may round its products, and Adam magnifies that. A policy may not.
         with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
             progress = init_trials(trials, shared, placement=placement)
@@ -194,6 +217,6 @@ def test_the_device_trains_and_acts_as_a_cpu_does(case):
 
     if not case.startswith("fqe"):
         policy = learner.policy(jax.tree.map(lambda array: array[2], results[0].state))
-        observations = log.observations[0] if case == "causal" else log.observations
+        observations = log_for(case).observations[0 if case == "causal" else slice(None)]
         decide = jax.jit(lambda policy, seen: policy.decide(policy.start(seen), jax.random.key(5)))
         assert_close(*(decide(*jax.device_put((policy, observations), each)) for each in (cpu, jax.devices()[-1])))

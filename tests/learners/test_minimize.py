@@ -8,7 +8,6 @@ import jaxrl_offline as jo
 from jaxrl_offline.learners.fqe import FQEInputs
 from jaxrl_offline.learners.return_range import RewardExtremes
 from jaxrl_offline.learners.tabular import TabularLearner
-from jaxrl_offline.training.causal_setup import CausalSetup
 from tests.logs import TINY, assert_close, one_step_log, random_arrays
 
 VALUE_METRICS = ("logged_q", "actor_q", "perturbed_q")
@@ -67,7 +66,7 @@ def test_a_restored_policy_avoids_dropouts_and_values_them_in_the_users_sign(tmp
 @pytest.mark.slow
 def test_the_causal_planners_avoid_dropouts(planner):
     learner = jo.Causal(latent_states=3, restarts=2, planner=planner, actor_critic_updates=200)
-    learner, log = CausalSetup.of(learner, dropout_log().replace(offline=np.zeros(400, bool))).prepared(1, None, False)
+    log = learner.prepared(dropout_log().replace(offline=np.zeros(400, bool)))
 
     @jax.jit
     def trained(key):

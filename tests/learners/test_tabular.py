@@ -62,12 +62,12 @@ def test_every_state_is_found_and_memory_follows_the_transitions():
     best = rng.integers(2, size=len(states))
     actions = np.tile([0, 1], len(states))
     log = one_step_log(states.repeat(2, axis=0), actions, actions == best.repeat(2))
-    prepared = jo.BCQL().prepared(log).for_learners()
+    prepared = jo.BCQL().prepared(log)
     assert sum(np.asarray(array).nbytes for array in jax.tree.leaves(prepared)) < 100 * log.steps
     found = probabilities(jo.BCQL(), log, [*states, [0.5, 0, 0], [99, 0, 0], [-99, 0, 0]], steps=1)
     np.testing.assert_array_equal(found, [*np.eye(2)[best], *[[0.5, 0.5]] * 3])
 
 
 def test_observations_that_never_repeat_are_refused():
-    with pytest.raises(jo.InputError, match="Bin the amounts"):
+    with pytest.raises(jo.InputError, match="Bin the numeric features"):
         jo.train(jo.SPIBB(), random_log())

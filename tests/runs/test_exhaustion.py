@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.trials.config import parse_overrides, parse_yaml, read_config, resolve_config
+from jaxrl_offline.trials.config import parse_overrides, read_config, resolve_config
 from jaxrl_offline.trials.host_trials import HostTrials
+from jaxrl_offline.trials.safe_yaml import parse_yaml
 from tests.commands import TINY_FQI, command
 from tests.logs import TINY, assert_identical, random_arrays, random_log
 

@@ -145,7 +145,6 @@ def test_evaluate_ranks_the_far_sighted_setting_first():
         ("--sweep learner.rounds=[1,2]", "different default budgets"),
         ("--sweep learner.gamma=[0.5,0.6] --seeds 4096", "limit is 4,096"),
         ("--sweep learner.hidden=[[8192,8192]] --seeds 4000", "states take"),
-        ("--sweep learner.gamma=[0.5] --learner causal", "cannot be swept"),
     ],
 )
 def test_a_bad_sweep_writes_nothing(flags, cause, tmp_path):

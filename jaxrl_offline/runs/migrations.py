@@ -1,0 +1,88 @@
+"""What it takes to read the records that earlier versions wrote."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_offline.causal.packing import PackedSequences, SymbolSequences
+from jaxrl_offline.causal.vocabulary import Vocabulary
+from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import Discrete
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.learners import Learner, learner_class
+from jaxrl_offline.learners.fqe import FQE
+from jaxrl_offline.settings import settings_of
+from jaxrl_offline.tabular.counts import CountedLog, Counts
+
+OLDER_SIZES = ("alphabet_sizes", "states")
+"""The keys in which records without layouts give the sizes of the causal and the tabular learners' data."""
+
+
+def with_newer_settings(learner: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored learner's config with the settings that its class has gained since.
+
+    A new setting's default is what the learner did before, which is also how `restore` opens such a run.
+    """
+    name = learner.get("name", "")
+    try:
+        cls = FQE if name == FQE.name else learner_class(name)
+    except InputError:  # It is a user's, and not imported here.
+        return dict(learner)
+    return default_settings(cls) | dict(learner)
+
+
+def default_settings(cls: type[Learner]) -> dict[str, Any]:
+    """Return the settings that a run of this class has where its record does not name them."""
+    required: dict[str, Any] = {
+        each.name: None for each in fields(cls) if each.default is MISSING and each.default_factory is MISSING
+    }
+    return settings_of(cls(**required))
+
+
+def with_older_sizes(data: Any) -> Any:
+    """Return the JSON of a data record with any keys of `OLDER_SIZES` gathered under the key `older_sizes`."""
+    if isinstance(data, dict) and (sizes := {key: data[key] for key in OLDER_SIZES if data.get(key)}):
+        return data | {"older_sizes": sizes}
+    return data
+
+
+def shapes_without_a_layout(scaling: Scaling, sizes: Mapping[str, Any]) -> Any:
+    """Return shapes for the prepared data of a run that recorded no layout.
+
+    No state of that time depended on the number of rows or episodes, so those lengths are given as 1.
+    """
+
+    def floats(*shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, np.float32)
+
+    def integers(*shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, np.int32)
+
+    def flags(*shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, np.bool_)
+
+    width, space = scaling.width, scaling.action_space
+    if "alphabet_sizes" in sizes:
+        observations, rewards, endings = sizes["alphabet_sizes"]
+        vocabulary = Vocabulary(floats(observations, width), floats(rewards), flags(endings))
+        packed = PackedSequences(integers(1, 4), integers(1, 1, 1), integers(1, 1, 1), floats(1, 1, 1))
+        return SymbolSequences(scaling, vocabulary, flags(), flags(observations, space.size), packed, packed)
+    if states := sizes.get("states"):
+        counts = Counts(integers(1), integers(1), floats(1), floats(1), integers(1), integers(1), floats(1), states)
+        return CountedLog(scaling, floats(states, width), counts, floats(2, 2), integers())
+    return ReplayBuffer(
+        observations=floats(1, width),
+        actions=jax.ShapeDtypeStruct((1,), space.labels.dtype)
+        if isinstance(space, Discrete)
+        else floats(1, space.size),
+        rewards=floats(1),
+        next_observations=floats(1, width),
+        terminated=flags(1),
+        has_target=flags(1),
+        episode_bounds=integers(2),
+        scaling=scaling,
+    )
