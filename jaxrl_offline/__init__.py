@@ -1,6 +1,7 @@
 """Offline reinforcement learning in JAX: train many seeds at once, restore them, evaluate them."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,8 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
+        return import_module(f"{__name__}.{name}")
     # JAX loads on first use: --help stays instant, and the command line can configure devices beforehand.
     if name == "__all__" or not name.startswith("_"):
         api = import_module("jaxrl_offline.api")

@@ -27,7 +27,7 @@ class _Annotations:
 
 @dataclass_transform(field_specifiers=(struct.field, annotation), frozen_default=True)
 class PyTreeNode:
-    """A subclass is a frozen dataclass. Its fields are children, unless made with `struct.field(pytree_node=False)`.
+    """Each subclass of this is a frozen dataclass and a JAX pytree, whose fields are children unless they are `static`.
 
     It stands in for flax's class of this name, which uses `jax.tree_util.register_dataclass`. JAX finds two such
     structures equal even if their classes differ, so when hashes collide `jit` runs the code of the wrong class.
@@ -46,16 +46,19 @@ class PyTreeNode:
         fields = tuple(field for field in fields if field.name not in annotations)
         children = [field.name for field in fields if field.metadata.get("pytree_node", True)]
         static = [field.name for field in fields if field.name not in children]
-        keys = [jax.tree_util.GetAttrKey(name) for name in children]
+        keys = {name: jax.tree_util.GetAttrKey(name) for name in children}
 
         def flatten(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
             notes = _Annotations({name: getattr(node, name) for name in annotations}) if annotations else None
-            fixed = (cls._trace_version(), notes, *(getattr(node, name) for name in static))
-            return [(key, getattr(node, key.name)) for key in keys], fixed
+            untraced = node._untraced_fields()
+            fixed = tuple((name, getattr(node, name)) for name in (*static, *untraced))
+            traced = [(key, getattr(node, name)) for name, key in keys.items() if name not in untraced]
+            return traced, (node._trace_version(), notes, fixed)
 
-        def unflatten(fixed: tuple[Any, ...], child_values: Any) -> Any:
-            _, notes, *static_values = fixed
-            values = dict(zip(static + children, (*static_values, *child_values), strict=True))
+        def unflatten(structure: tuple[Any, ...], child_values: Any) -> Any:
+            _, notes, fixed = structure
+            values = dict(fixed)
+            values |= zip([name for name in children if name not in values], child_values, strict=True)
             if notes and not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(child_values)):
                 values |= notes.values
             return cls(**values)
@@ -67,5 +70,10 @@ class PyTreeNode:
         """Return a number that is part of the pytree's structure, so that `jit` traces anew when it changes."""
         return 0
 
+    def _untraced_fields(self) -> tuple[str, ...]:
+        """Return the fields that are static in this instance, although they are children in others of its class."""
+        return ()
+
     def replace(self, **changes: Any) -> Self:
+        """Return a copy in which the named fields have new values."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 from flax import struct
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, validate_call
 
+from jaxrl_offline.descriptions import describe, recalled
 from jaxrl_offline.errors import InputError, check_known, shortened
 
 T = TypeVar("T")
@@ -45,6 +46,8 @@ Seed = Annotated[int, Field(ge=0, le=10**9), _number]
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS), _number]
 Finite = Annotated[float, Field(allow_inf_nan=False), _float32, _number]
 Refits = Annotated[int, Field(ge=5, le=1000), _number]
+EnsembleSize = Annotated[int, Field(ge=1, le=128), _number]
+ReturnSteps = Annotated[int, Field(ge=1, le=1000), _number]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]
 
 
@@ -55,22 +58,25 @@ def static(default: T) -> T:
 
 def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build the dataclass `cls`, refusing unknown names and values out of range."""
-    check_known(values, [field.name for field in dataclasses.fields(cls)], prefix)  # type: ignore[arg-type]
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    check_known(values, [field.name for field in fields], prefix)
+    # A default that is code, such as a function, needs no rebuilding from its description.
+    code = {field.name: describe(field.default) for field in fields if callable(field.default)}
+    given = {name: recalled(value) for name, value in values.items() if name not in code or value != code[name]}
     try:
-        return TypeAdapter(cls).validate_python(dict(values))
+        return TypeAdapter(cls).validate_python(given)
     except ValidationError as error:
         raise _refusal(error, str(error.errors()[0]["loc"][0]), values, prefix) from None
 
 
 def settings_of(instance: Any) -> dict[str, Any]:
-    """A dataclass's settings as plain values that survive a trip through JSON."""
-    values = {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+    """Return a dataclass's settings as plain values that survive a trip through JSON."""
+    return {name: describe(value) for name, value in _values_of(instance).items()}
 
 
 def validated(instance: T, prefix: str = "") -> T:
     """Check a dataclass that was built in Python. Its constructor cannot: JAX also calls that with tracers."""
-    return parse_settings(type(instance), settings_of(instance), prefix)
+    return parse_settings(type(instance), _values_of(instance), prefix)
 
 
 def validating(function: Callable[P, T]) -> Callable[P, T]:
@@ -101,8 +107,14 @@ def validating(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
+def _values_of(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+
+
 def _refusal(error: ValidationError, name: str, values: Mapping[str, Any], prefix: str = "") -> InputError:
     first = error.errors()[0]
+    if isinstance(refusal := first.get("ctx", {}).get("error"), InputError):
+        return refusal
     cause = "input should be a list, such as [64,64]" if first["type"] == "tuple_type" else first["msg"]
     cause = cause.removeprefix("Value error, ").removesuffix(".")
     return InputError(

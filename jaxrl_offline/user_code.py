@@ -16,6 +16,8 @@ from jaxrl_offline.errors import InputError, shortened
 _MODULE = r"[^\W\d][\w-]*(\.[^\W\d]\w*)*"
 _handed_over: dict[str, Any] = {}
 """What this process has named, so that `find` also knows what no module holds, such as a class made in a function."""
+_given: dict[str, Any] = {}
+"""What was asked for by `MODULE:NAME`, under that name."""
 
 
 class NotImported(InputError):
@@ -44,9 +46,35 @@ def import_module(name: str) -> ModuleType:
         ) from None
 
 
+def load(name: str) -> Any:
+    """Import the module of a `MODULE:NAME` that the user has typed, and return what the name stands for."""
+    import_module(name.partition(":")[0])
+    return remember(name, find(name))
+
+
+def remember(name: str, code: Any) -> Any:
+    """Note that code goes by this name, which an instance or a lambda could not tell by itself, and return it."""
+    _given[name] = code
+    return code
+
+
+def given(name: str) -> Any:
+    """Return what was loaded under this name, or None."""
+    return _given.get(name)
+
+
+def name_given_to(code: Any) -> str | None:
+    """Return the name under which code was loaded, if it was."""
+    return next((name for name, each in _given.items() if each is code), None)
+
+
 def name_of(code: Any) -> str:
     """Return the `MODULE:NAME` of a class or function. A script goes by the name under which it could be imported."""
-    name = f"{_script_name() if code.__module__ == '__main__' else code.__module__}:{code.__qualname__}"
+    module = _script_name() if code.__module__ == "__main__" else code.__module__
+    public = module.partition("._")[0]  # A library may move its private modules, such as `optax._src.alias`.
+    if getattr(sys.modules.get(public), code.__qualname__, None) is code:
+        module = public
+    name = f"{module}:{code.__qualname__}"
     _handed_over[name] = code
     return name
 

@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from typing import Any, Self
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -16,44 +17,58 @@ from jaxrl_offline.draws import row_draws
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.settings import static
+from jaxrl_offline.settings import Level, Seed, static, validating
+
+logger = logging.getLogger(__name__)
 
 MAX_NEXT_SCORE = 1e4
-"""More spreads than any of up to 10^8 rows can lie from their own mean."""
-
-
-def episodes_of(rows: Int[Array, " batch"], ends: Int[Array, " episodes"]) -> Int[Array, " batch"]:
-    """Find each row's episode, given the row that follows each episode."""
-    search = partial(jnp.searchsorted, ends, rows, side="right")
-    # Unrolled, the binary search is one kernel on an accelerator, and not a loop of them inside every step.
-    return by_platform(cpu=search, accelerator=partial(search, method="scan_unrolled"))
+"""More standard deviations than any of up to 10^8 rows can lie from their own mean."""
+COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated")
+"""The arrays that an online agent adds to."""
+_BY_ROW = (*COLUMNS, "has_target", "costs", "propensities", "target_probabilities")
+_BY_EPISODE = ("groups", "offline", "first_rewards", "final_observed")
 
 
 class Batch(PyTreeNode):
-    """Transitions in the networks' units. Discrete actions are one-hot."""
+    """A batch holds sampled transitions in the networks' units, with discrete actions as one-hot vectors.
+
+    In a batch of n-step transitions, all that comes after the action is taken from the last of the steps.
+    """
 
     observations: Float[Array, "batch features"]
     actions: Float[Array, "batch action"]
     rewards: Float[Array, " batch"]
-    """More is always better: they are negated if the log is to be minimised."""
+    """The action's own reward. More is always better: rewards are negated if the log is to be minimised."""
     next_observations: Float[Array, "batch features"]
     terminated: Bool[Array, " batch"]
     has_target: Bool[Array, " batch"]
+    """False where a time-out hides the next observation, so that there is no Bellman target."""
     allowed: Bool[Array, "batch labels"] | None
     next_allowed: Bool[Array, "batch labels"] | None
-    """None if the log allows every action everywhere."""
+    """Which actions may be taken. Both are None if the log allows every action everywhere."""
+    later_rewards: Float[Array, "batch later"] | None = None
+    """In an n-step batch, the rewards of the following steps, with 0 past the episode's end."""
+    steps: Int[Array, " batch"] | None = None
+    """In an n-step batch, how many steps each transition spans."""
 
     def backup(self, gamma: float, next_values: Float[Array, " batch"]) -> Float[Array, " batch"]:
-        """The Bellman target. Only a termination stops bootstrapping; a time-out does not."""
-        return self.rewards + gamma * jnp.where(self.terminated, 0, next_values)
+        """Return the Bellman target. Only a termination stops bootstrapping; a time-out does not."""
+        if jnp.ndim(next_values):  # A column of values would be broadcast against the row of rewards.
+            chex.assert_axis_dimension(next_values, -1, len(self.rewards))
+        following = jnp.where(self.terminated, 0, next_values)
+        if self.later_rewards is None or self.steps is None:
+            return self.rewards + gamma * following
+        discounts = gamma ** jnp.arange(1, 1 + self.later_rewards.shape[-1])
+        return self.rewards + (discounts * self.later_rewards).sum(axis=-1) + gamma**self.steps * following
 
     def mean_over_targets(self, losses: Float[Array, "... batch"]) -> Float[Array, "..."]:
         """Average a Bellman loss over the rows that have a target."""
+        chex.assert_axis_dimension(losses, -1, len(self.has_target))
         return jnp.where(self.has_target, losses, 0).sum(axis=-1) / jnp.maximum(self.has_target.sum(), 1)
 
 
 class ReplayBuffer(PyTreeNode):
-    """A log in the user's units, one row per decision, episode after episode.
+    """A replay buffer is a log in the user's units, with one row for each decision, episode after episode.
 
     Build one with `load_dataset` or `from_arrays`.
     """
@@ -78,7 +93,7 @@ class ReplayBuffer(PyTreeNode):
     groups: HostOrDevice | None = None
     """By episode, the number of its group."""
     offline: HostOrDevice | None = None
-    """By episode, whether its regime is offline, and not online."""
+    """By episode, True if its regime is offline, and False if it is online."""
     first_rewards: HostOrDevice | None = None
     """By episode, the reward that came with its first observation, or NaN. It is evidence, and no part of a return."""
     final_observed: HostOrDevice | None = None
@@ -96,35 +111,42 @@ class ReplayBuffer(PyTreeNode):
 
     @property
     def steps(self) -> int:
+        """The number of rows."""
         return int(self.rewards.shape[0])
 
     @property
     def episodes(self) -> int:
+        """The number of episodes."""
         return int(self.episode_bounds.shape[0]) - 1
 
     @property
     def observation_size(self) -> int:
-        """How many features networks see."""
+        """The number of features in a standardised observation, which is what networks see."""
         return self.schema.features if self.schema else int(self.observations.shape[1])
 
     @property
     def schema(self) -> Schema | None:
+        """The names and categories of the observation's columns, if the log has them."""
         return self.scaling.schema
 
     @property
     def action_space(self) -> ActionSpace:
+        """The labels of discrete actions, or the bounds of continuous ones."""
         return self.scaling.action_space
 
     @property
     def first_rows(self) -> HostOrDevice:
+        """The number of each episode's first row."""
         return self.episode_bounds[:-1]
 
     @property
     def last_rows(self) -> HostOrDevice:
+        """The number of each episode's last row."""
         return self.episode_bounds[1:] - 1
 
     @property
     def episode_lengths(self) -> HostOrDevice:
+        """The number of rows in each episode."""
         return self.episode_bounds[1:] - self.episode_bounds[:-1]
 
     @property
@@ -132,14 +154,37 @@ class ReplayBuffer(PyTreeNode):
         """What messages call this log."""
         return self.path or "The data"
 
+    @validating
+    def split(self, share: Level, seed: Seed = 0) -> tuple["ReplayBuffer", "ReplayBuffer"]:
+        """Split the log at random into two, keeping each episode and each group whole.
+
+        Args:
+            share: The fraction of episodes, or of groups if the log has them, that goes to the first part.
+            seed: Fixes the split.
+
+        Returns:
+            The two parts. Each has its own scaling.
+        """
+        units = sampling_units(self)
+        count, kind = int(units.max()) + 1, "episode(s)" if self.groups is None else "group(s)"
+        if not 0 < (size := round(share * count)) < count:
+            way_out = "Choose a share nearer 0.5." if count > 1 else "Splitting needs at least 2."
+            raise InputError(
+                f"{self.name} has {count:,} {kind}, so a share of {share:g} leaves a part empty. {way_out}"
+            )
+        in_first = (np.random.default_rng(seed).permutation(count) < size)[units]
+        return select_episodes(self, in_first), select_episodes(self, ~in_first)
+
     def with_action_space(self, action_space: ActionSpace) -> Self:
+        """Return the log with other action labels or bounds."""
         return self.replace(scaling=self.scaling.replace(action_space=action_space))
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
+        """Return the log with other rewards, scaled afresh."""
         return self.replace(rewards=rewards, scaling=self.scaling.refit(self.observations, rewards))
 
     def for_learners(self) -> Self:
-        """Without what only describes the file, which would otherwise recompile for each new one."""
+        """Return the log without what only describes its file, for each of which `jit` would compile anew."""
         unread = ["propensities", "target_probabilities", "groups", "offline", "first_rewards", "final_observed"]
         if self.counted:  # The counts stand in for the rows.
             unread += ["observations", "actions", "rewards", "next_observations", "terminated", "has_target"]
@@ -147,75 +192,96 @@ class ReplayBuffer(PyTreeNode):
         plain = self.replace(options=DataOptions(), reading=Reading(), unlogged_labels=())
         return plain.replace(path=None, part_of=None, **dict.fromkeys(unread))
 
-    def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
-        """Uniformly, from a log that holds each episode as often as `copies` says."""
-        if copies is None:
+    def sample(self, key: PRNGKeyArray, batch_size: int, n_step: int = 1) -> Batch:
+        """Draw transitions uniformly and with replacement, each of up to `n_step` steps of one episode."""
+        return self.batch(self.sample_rows(key, batch_size), n_step)
+
+    def sample_rows(
+        self, key: PRNGKeyArray, batch_size: int, bootstrap_counts: Array | None = None
+    ) -> Int[Array, " batch"]:
+        """Draw row numbers uniformly, from a log that holds each episode as often as `bootstrap_counts` says."""
+        if bootstrap_counts is None:
             return row_draws(key, batch_size, self.steps)
-        ends = jnp.cumsum(copies * self.episode_lengths)
+        ends = jnp.cumsum(bootstrap_counts * self.episode_lengths)
         draws = row_draws(key, batch_size, ends[-1])
         episodes = episodes_of(draws, ends)
         return self.first_rows[episodes] + (draws - ends[episodes]) % self.episode_lengths[episodes]
 
-    def batch(self, rows: Int[Array, " batch"]) -> Batch:
-        def take(column: HostOrDevice) -> Array:
-            return jnp.take(column, rows, axis=0, mode="clip")
+    def batch(self, rows: Int[Array, " batch"], n_step: int = 1) -> Batch:
+        """Return the transitions that start at the given rows, each of up to `n_step` steps of one episode."""
+        last, later_rewards, steps = rows, None, None
+        if n_step > 1:
+            later = rows[:, None] + jnp.arange(1, n_step)
+            reached = jnp.cumprod(self._continues(rows, later), axis=1, dtype=jnp.int32)
+            later_rewards = reached * _take(self.rewards, later) / self.scaling.signed_reward_unit
+            last = rows + reached.sum(axis=1)
+            steps = 1 + last - rows
 
-        observations = self.scaling.standardize(take(self.observations))
-        following = self.scaling.standardize(take(self.next_observations))
+        observations = self.scaling.standardize(_take(self.observations, rows))
+        following = self.scaling.standardize(_take(self.next_observations, last))
         return Batch(
             observations=observations,
-            actions=self.action_space.encode(take(self.actions)),
-            rewards=take(self.rewards) / self.scaling.signed_reward_unit,
+            actions=self.action_space.encode(_take(self.actions, rows)),
+            rewards=_take(self.rewards, rows) / self.scaling.signed_reward_unit,
             # The scaling never saw an episode's final observation. An outlier there would blow up the Bellman target.
             next_observations=jnp.where(jnp.abs(following) > MAX_NEXT_SCORE, observations, following),
-            terminated=take(self.terminated),
-            has_target=take(self.has_target),
-            allowed=self.scaling.allowed(take(self.observations)),
-            next_allowed=self.scaling.allowed(take(self.next_observations)),
+            terminated=_take(self.terminated, last),
+            has_target=_take(self.has_target, last),
+            allowed=self.scaling.allowed(_take(self.observations, rows)),
+            next_allowed=self.scaling.allowed(_take(self.next_observations, last)),
+            later_rewards=later_rewards,
+            steps=steps,
         )
 
-    def sample(self, key: PRNGKeyArray, batch_size: int) -> Batch:
-        """Draw rows uniformly, with replacement."""
-        return self.batch(self.sample_rows(key, batch_size))
+    def _continues(self, rows: Int[Array, " batch"], later: Int[Array, "batch later"]) -> Bool[Array, "batch later"]:
+        """Return whether each of the `later` rows carries on from the one before it, and can be bootstrapped from."""
+        arrived, observed = _take(self.next_observations, later - 1), _take(self.observations, later)
+        # Rows can be missing within an episode, and an online agent's buffer marks no time-outs.
+        unbroken = jnp.isclose(arrived, observed, rtol=1e-4, atol=1e-6, equal_nan=True).all(axis=-1)
+        ongoing = ~_take(self.terminated, later - 1) & (later < self._ends(rows)[:, None])
+        return unbroken & ongoing & _take(self.has_target, later)
 
-
-COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated")
+    def _ends(self, rows: Int[Array, " batch"]) -> Int[Array, " batch"]:
+        """Return, for each row, the first later row that surely belongs to another episode."""
+        ends = jnp.asarray(self.episode_bounds[1:])
+        return ends[episodes_of(rows, ends)]
 
 
 class GrowingBuffer(ReplayBuffer):
-    """Has room for `steps` rows, and then overwrites the oldest. It can be sampled, but knows no episodes."""
+    """An online agent's buffer keeps its shapes as it fills, and then overwrites its oldest rows.
+
+    It can be sampled, but knows no episodes.
+    """
 
     added: HostOrDevice = 0
 
     def with_rows(self, rows: dict[str, Array]) -> Self:
-        """`rows` holds `COLUMNS`, and fits in the buffer."""
+        """Return the buffer with new rows, which hold `COLUMNS` and are no more than it has room for."""
         count = len(rows["rewards"])
         places = (self.added + jnp.arange(count)) % self.steps
         columns = {name: getattr(self, name).at[places].set(rows[name]) for name in COLUMNS}
         return self.replace(**columns, added=self.added + count)
 
-    def sample_rows(self, key: PRNGKeyArray, batch_size: int, copies: Array | None = None) -> Int[Array, " batch"]:
+    def sample_rows(
+        self, key: PRNGKeyArray, batch_size: int, bootstrap_counts: Array | None = None
+    ) -> Int[Array, " batch"]:
+        """Draw row numbers uniformly among the rows that have been filled."""
         return row_draws(key, batch_size, jnp.minimum(self.added, self.steps))
 
+    def _ends(self, rows: Int[Array, " batch"]) -> Int[Array, " batch"]:
+        next_to_write = self.added % self.steps
+        return jnp.where(rows < next_to_write, next_to_write, self.steps)
 
-logger = logging.getLogger(__name__)
 
-_BY_ROW = (
-    "observations",
-    "actions",
-    "rewards",
-    "next_observations",
-    "terminated",
-    "has_target",
-    "costs",
-    "propensities",
-    "target_probabilities",
-)
-_BY_EPISODE = ("groups", "offline", "first_rewards", "final_observed")
+def episodes_of(rows: Int[Array, " batch"], ends: Int[Array, " episodes"]) -> Int[Array, " batch"]:
+    """Find each row's episode, given the row that follows each episode."""
+    search = partial(jnp.searchsorted, ends, rows, side="right")
+    # Unrolled, the binary search is one kernel on an accelerator, and not a loop of them inside every step.
+    return by_platform(cpu=search, accelerator=partial(search, method="scan_unrolled"))
 
 
 def select_episodes(buffer: ReplayBuffer, chosen: np.ndarray) -> ReplayBuffer:
-    """The flagged episodes, scaled afresh. Labels and bounds stay those of the whole log."""
+    """Return the flagged episodes, scaled afresh. Labels and bounds stay those of the whole log."""
     rows = np.repeat(chosen, buffer.episode_lengths)
     parts = {
         name: array[flags]
@@ -231,7 +297,7 @@ def select_episodes(buffer: ReplayBuffer, chosen: np.ndarray) -> ReplayBuffer:
 
 
 def unconfounded_part(buffer: ReplayBuffer, assume_unconfounded: bool) -> ReplayBuffer:
-    """Without offline episodes, whose agent saw more than the log holds."""
+    """Return the log without its offline episodes, whose agent saw more than the log holds."""
     if buffer.offline is None or not buffer.offline.any() or assume_unconfounded:
         return buffer
     if buffer.offline.all():
@@ -244,5 +310,9 @@ def unconfounded_part(buffer: ReplayBuffer, assume_unconfounded: bool) -> Replay
 
 
 def sampling_units(buffer: ReplayBuffer) -> np.ndarray:
-    """By episode, the number from 0 of the independent unit that it belongs to: its group, or else itself."""
+    """Return the number, from 0, of each episode's independent unit: its group, or else itself."""
     return np.arange(buffer.episodes) if buffer.groups is None else np.unique_inverse(buffer.groups).inverse_indices
+
+
+def _take(column: HostOrDevice, rows: Array) -> Array:
+    return jnp.take(column, rows, axis=0, mode="clip")

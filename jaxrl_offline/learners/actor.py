@@ -12,7 +12,10 @@ from jaxrl_offline.policies import Policy, takes_rows
 
 
 class ActorPolicy(Policy):
-    """Deterministic. A Gaussian actor's outputs start with its means, and it acts on those alone."""
+    """This deterministic policy squashes its actor's outputs by tanh, and stretches them over the action range.
+
+    A Gaussian actor's outputs start with its means, and the policy acts on those alone.
+    """
 
     scaling: Scaling
     actor: Network
@@ -20,6 +23,7 @@ class ActorPolicy(Policy):
     @takes_rows(gives_actions=True)
     @jax.jit
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Float[Array, "*batch action"]:
+        """Return the action in the user's units. The key is not used."""
         space = self.scaling.action_space
         assert isinstance(space, Box)
         return space.decode(jnp.tanh(self.actor(self.scaling.standardize(observation))[..., : space.size]))

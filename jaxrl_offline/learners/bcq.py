@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -14,27 +13,31 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Box
 from jaxrl_offline.learners.base import Metrics
-from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values, repeat
-from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.learners.vae import VAE, generate_actions, vae_loss
-from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.learners.neural import ActorCriticLearner, Loss, bellman_loss, in_chosen_precision
+from jaxrl_offline.learners.vae import VAE, generate_actions
+from jaxrl_offline.networks import Ensemble, Network, Trainable
 from jaxrl_offline.policies import Policy, takes_rows
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.settings import Fraction, NonNegative, Positive, Rate, Size, Widths, static
+from jaxrl_offline.settings import Fraction, NonNegative, Size, Widths, static
 
 
 def soft_clipped_value(q_values: Float[Array, "critics batch candidates"], min_weight: float) -> Float[Array, " batch"]:
-    """Value of the best candidate action, leaning toward the more pessimistic critic."""
+    """Return the value of the best candidate action, leaning toward the most pessimistic critic."""
     blended = min_weight * q_values.min(axis=0) + (1 - min_weight) * q_values.max(axis=0)
     return blended.max(axis=-1)
 
 
 def perturb(network: Network, observations: Array, actions: Array, max_perturbation: ArrayLike) -> Array:
+    """Move actions as the perturbation network says, by at most `max_perturbation` and within their range."""
     return jnp.clip(actions + max_perturbation * jnp.tanh(network(observations, actions)), -1, 1)
 
 
+def _repeat(observations: Float[Array, "*batch features"], count: int) -> Float[Array, "*batch count features"]:
+    return jnp.repeat(observations[..., None, :], count, axis=-2)
+
+
 class BCQPolicy(Policy):
-    """Generates candidate actions, perturbs them and takes the one the first critic likes best. It is stochastic."""
+    """This stochastic policy generates candidate actions, perturbs them, and takes the first critic's favourite."""
 
     scaling: Scaling
     decoder: Network
@@ -46,9 +49,10 @@ class BCQPolicy(Policy):
     @takes_rows(gives_actions=True)
     @jax.jit
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Float[Array, "*batch action"]:
+        """Draw an action in the user's units."""
         space = self.scaling.action_space
         assert isinstance(space, Box)
-        observations = repeat(self.scaling.standardize(observation), self.candidates)
+        observations = _repeat(self.scaling.standardize(observation), self.candidates)
         actions = generate_actions(key, self.decoder, observations)
         actions = perturb(self.perturbation, observations, actions, self.max_perturbation)
         best = self.critic(observations, actions).argmax(axis=-2, keepdims=True)
@@ -56,63 +60,88 @@ class BCQPolicy(Policy):
 
 
 class BCQState(PyTreeNode):
+    """The state of BCQ is its VAE, critics and perturbation network, with target networks of the last two."""
+
     scaling: Scaling
     vae: Trainable[VAE]
-    critics: Trainable[Critics]
+    critics: Trainable[Ensemble]
     perturbation: Trainable[Network]
-    target_critics: Critics
+    target_critics: Ensemble
     target_perturbation: Network
 
 
-class BCQ(NeuralLearner):
-    """Batch-constrained Q-learning (Fujimoto, Meger and Precup, 2019)."""
+class BCQ(ActorCriticLearner[BCQState]):
+    """Batch-constrained Q-learning chooses among actions like the logged ones (Fujimoto, Meger and Precup, 2019)."""
 
     name: ClassVar[str] = "bcq"
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     chunk_steps: ClassVar[int] = 100
 
-    learning_rate: Positive = 1e-3
-    target_rate: Rate = 0.005
-    """Share of the way that the target networks move at each step (the paper's tau)."""
+    batch_size: Size = static(100)
     max_perturbation: Fraction = 0.05
     """How far the policy may move a generated action, as a share of half the action range (the paper's Phi)."""
     min_weight: Fraction = 0.75
-    """Weight of the more pessimistic critic in the target (the paper's lambda)."""
+    """The weight of the most pessimistic critic in the target (the paper's lambda)."""
     kl_weight: NonNegative = 0.5
-    hidden: Widths = static((256, 256))
-    """Layers of the critics and the perturbation network."""
+    """The weight of the KL term in the VAE's loss."""
     vae_hidden: Widths | None = static(None)
-    """Layers of the VAE's encoder and decoder; by default the same as `hidden`."""
-    batch_size: Size = static(100)
+    """The hidden layers of the VAE's encoder and decoder. By default they are those of `hidden`."""
     target_candidates: Size = static(10)
+    """The number of actions generated at each next state, of which the target takes the best."""
     acting_candidates: Size = static(100)
+    """The number of actions among which the policy chooses."""
 
     def default_steps(self) -> int:
         return 100_000
 
-    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> BCQState:
-        vae_key, perturbation_key, *critic_keys = jax.random.split(key, 4)
-        features, action_size = buffer.observation_size, buffer.action_space.size
-        vae = VAE.create(vae_key, features, action_size, self.hidden if self.vae_hidden is None else self.vae_hidden)
-        perturbation = Network.create(perturbation_key, features + action_size, self.hidden, action_size)
-        critics = create_critics(critic_keys, buffer, self.hidden)
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> BCQState:
+        keys, action_size = jax.random.split(key, 2 + self.critics), buffer.action_space.size
+        vae = VAE.create(keys[0], action_size, partial(self.make_network, buffer=buffer, hidden=self.vae_hidden))
+        perturbation = self.make_network(keys[1], buffer, action_size, extra_inputs=action_size)
+        critics = self.make_critics(keys[2:], buffer)
         return BCQState(
             scaling=buffer.scaling,
-            vae=Trainable.create(vae),
-            critics=Trainable.create(critics),
-            perturbation=Trainable.create(perturbation),
+            vae=self.trainable(vae),
+            critics=self.trainable(critics),
+            perturbation=self.trainable(perturbation),
             target_critics=critics,
             target_perturbation=perturbation,
         )
 
     @in_chosen_precision
-    def step(self, key: PRNGKeyArray, state: BCQState, buffer: ReplayBuffer, inputs: None) -> tuple[BCQState, Metrics]:
+    def step(
+        self, key: PRNGKeyArray, state: BCQState, buffer: ReplayBuffer, inputs: None = None
+    ) -> tuple[BCQState, Metrics]:
         batch_key, vae_key, critic_key, actor_key = jax.random.split(key, 4)
-        batch = buffer.sample(batch_key, self.batch_size)
-        state, vae_metrics = self._fit_generator(vae_key, state, batch)
-        state, critic_metrics = self._fit_critics(critic_key, state, batch)
-        state, actor_metrics = self._fit_perturbation(actor_key, state, batch)
-        return self._update_targets(state), vae_metrics | critic_metrics | actor_metrics
+        batch = self.sample(batch_key, buffer)
+        vae, vae_metrics = self.minimize(self.vae_loss, state.vae, state, batch, vae_key)
+        state = state.replace(vae=vae)
+        critics, critic_metrics = self.minimize(self.critic_loss, state.critics, state, batch, critic_key)
+        state = state.replace(critics=critics, target_critics=self.follow(critics.model, state.target_critics))
+        actor, actor_metrics = self.minimize(self.perturbation_loss, state.perturbation, state, batch, actor_key)
+        state = state.replace(
+            perturbation=actor, target_perturbation=self.follow(actor.model, state.target_perturbation)
+        )
+        return state, vae_metrics | critic_metrics | actor_metrics
+
+    def vae_loss(self, vae: VAE, state: BCQState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return the VAE's reconstruction error plus its weighted KL."""
+        return vae.negative_elbo(key, batch, self.kl_weight)
+
+    def critic_loss(self, critics: Ensemble, state: BCQState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return the Bellman error, whose target takes the best of several generated and perturbed actions."""
+        next_observations = _repeat(batch.next_observations, self.target_candidates)
+        next_actions = generate_actions(key, state.vae.model.decoder, next_observations)
+        next_actions = perturb(state.target_perturbation, next_observations, next_actions, self.max_perturbation)
+        next_values = soft_clipped_value(state.target_critics(next_observations, next_actions), self.min_weight)
+        return bellman_loss(critics, batch, batch.backup(self.gamma, next_values), state.scaling)
+
+    def perturbation_loss(self, network: Network, state: BCQState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return minus the first critic's value of generated actions after their perturbation."""
+        generated = generate_actions(key, state.vae.model.decoder, batch.observations)
+        actions = perturb(network, batch.observations, generated, self.max_perturbation)
+        value = state.critics.model[0](batch.observations, actions).mean()
+        return -value, {"perturbed_q": value * state.scaling.signed_reward_unit}
 
     def policy(self, state: BCQState) -> BCQPolicy:
         return BCQPolicy(
@@ -123,39 +152,3 @@ class BCQ(NeuralLearner):
             max_perturbation=jnp.asarray(self.max_perturbation),
             candidates=self.acting_candidates,
         )
-
-    def critic(self, state: BCQState, observations: Array, actions: Array) -> Array:
-        return critic_values(state.critics.model, observations, actions).mean(axis=0)
-
-    def _fit_generator(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
-        vae, metrics = state.vae.minimize(partial(vae_loss, key, batch, self.kl_weight), self.learning_rate)
-        return state.replace(vae=vae), metrics
-
-    def _fit_critics(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
-        next_observations = repeat(batch.next_observations, self.target_candidates)
-        next_actions = generate_actions(key, state.vae.model.decoder, next_observations)
-        next_actions = perturb(state.target_perturbation, next_observations, next_actions, self.max_perturbation)
-        next_q = critic_values(state.target_critics, next_observations, next_actions)
-        targets = batch.backup(self.gamma, soft_clipped_value(next_q, self.min_weight))
-        loss = partial(bellman_loss, batch=batch, targets=targets, scaling=state.scaling)
-        critics, metrics = state.critics.minimize(loss, self.learning_rate)
-        return state.replace(critics=critics), metrics
-
-    def _fit_perturbation(self, key: PRNGKeyArray, state: BCQState, batch: Batch) -> tuple[BCQState, Metrics]:
-        generated = generate_actions(key, state.vae.model.decoder, batch.observations)
-
-        def loss(network: Network) -> tuple[Array, Metrics]:
-            actions = perturb(network, batch.observations, generated, self.max_perturbation)
-            value = state.critics.model[0](batch.observations, actions).mean()
-            return -value, {"perturbed_q": value * state.scaling.signed_reward_unit}
-
-        perturbation, metrics = state.perturbation.minimize(loss, self.learning_rate)
-        return state.replace(perturbation=perturbation), metrics
-
-    def _update_targets(self, state: BCQState) -> BCQState:
-        critics, perturbation = optax.incremental_update(
-            (state.critics.model, state.perturbation.model),
-            (state.target_critics, state.target_perturbation),
-            self.target_rate,
-        )
-        return state.replace(target_critics=critics, target_perturbation=perturbation)

@@ -1,10 +1,8 @@
-"""Conservative Q-learning: a penalty lowers the values of actions that the log lacks.
-
-With discrete actions it is added to double DQN, and with continuous ones to soft actor-critic.
-"""
+"""Conservative Q-learning for continuous actions: soft actor-critic, with a penalty on actions that the log lacks."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -17,23 +15,169 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import normal_draws
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
-from jaxrl_offline.learners.critics import Critics, bellman_loss, create_critics, critic_values
-from jaxrl_offline.learners.greedy import GreedyPolicy, QState, only_allowed
-from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
-from jaxrl_offline.networks import Network, Trainable
+from jaxrl_offline.learners.discrete_cql import DiscreteCQL
+from jaxrl_offline.learners.greedy import QState
+from jaxrl_offline.learners.neural import (
+    ActorCriticLearner,
+    Loss,
+    bellman_loss,
+    in_chosen_precision,
+)
+from jaxrl_offline.learners.reward_scaling import reward_unit, with_reward_unit
+from jaxrl_offline.networks import Ensemble, Network, Trainable
 from jaxrl_offline.platforms import by_platform
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
+from jaxrl_offline.settings import (
+    Positive,
+    Size,
+    static,
+)
 
+PENALTY_WEIGHT = 5.0
+LOG_STD_RANGE = (-20.0, 2.0)
 MOST_BLOCKS = 16
 
 
-def value_and_grad_in_blocks(total: Callable[..., Array], model: Any, rows: tuple[Array, ...]) -> tuple[Array, Any]:
-    """`total(model, *rows)` must be a sum over the rows. An accelerator takes them all at once."""
+class CQLState(PyTreeNode):
+    """The state of continuous CQL is a Gaussian actor, the weight of its entropy, and critics with their targets."""
+
+    scaling: Scaling
+    actor: Trainable[Network]
+    log_entropy_weight: Trainable[Array]
+    critics: Trainable[Ensemble]
+    target_critics: Ensemble
+
+
+class CQL(DiscreteCQL, ActorCriticLearner[Any]):
+    """Conservative Q-learning lowers the values of actions that the log lacks (Kumar, Zhou, Tucker and Levine, 2020).
+
+    It is CQL(H) with a fixed penalty weight. Discrete actions are left to its base `DiscreteCQL`, with `q_loss`.
+    """
+
+    name: ClassVar[str] = "cql"
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+
+    actor_learning_rate: Positive = 1e-4
+    """The learning rate of the actor and of its entropy's weight. `learning_rate` is the critics'."""
+    penalty_samples: Size = static(10)
+    """Continuous actions drawn from each of three sources: uniformly, by the actor, and by it at the next state."""
+
+    def check(self, buffer: ReplayBuffer) -> None:
+        super().check(buffer)
+        if isinstance(buffer.action_space, Discrete) and self.critics != CQL.critics:
+            raise InputError("With discrete actions CQL has a single Q network. Leave learner.critics out.")
+
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> Any:
+        if isinstance(buffer.action_space, Discrete):
+            return super().init(key, buffer)
+        keys, rate = jax.random.split(key, 1 + self.critics), self.actor_learning_rate
+        critics = self.make_critics(keys[1:], buffer)
+        return CQLState(
+            scaling=with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling)).scaling,
+            actor=self.trainable(self.make_network(keys[0], buffer, 2 * buffer.action_space.size), rate),
+            log_entropy_weight=Trainable.create(jnp.zeros(())),
+            critics=self.trainable(critics),
+            target_critics=critics,
+        )
+
+    @in_chosen_precision
+    def step(self, key: PRNGKeyArray, state: Any, buffer: ReplayBuffer, inputs: None = None) -> tuple[Any, Metrics]:
+        if isinstance(state, QState):
+            return super().step(key, state, buffer)
+        batch_key, critic_key, actor_key = jax.random.split(key, 3)
+        batch = self.sample(batch_key, with_reward_unit(buffer, state.scaling.reward_unit))
+        critics, critic_metrics = self.minimize(self.critic_loss, state.critics, state, batch, critic_key)
+        state = state.replace(critics=critics, target_critics=self.follow(critics.model, state.target_critics))
+        rate = self.actor_learning_rate
+        actor, actor_metrics = self.minimize(self.actor_loss, state.actor, state, batch, actor_key, rate)
+        # This one number is no network, so it keeps plain Adam, without the user's clipping or decay.
+        weight_loss = partial(self.entropy_weight_loss, entropy=actor_metrics["entropy"], batch=batch)
+        log_weight, weight_metrics = state.log_entropy_weight.minimize(weight_loss, rate)
+        return state.replace(
+            actor=actor, log_entropy_weight=log_weight
+        ), critic_metrics | actor_metrics | weight_metrics
+
+    def critic_loss(self, critics: Ensemble, state: CQLState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return the Bellman error, plus the weighted gap between the soft maximum and the logged action's value."""
+        uniform_key, actor_key, next_key = jax.random.split(key, 3)
+        here = draw_actions(actor_key, state.actor.model, batch.observations, self.penalty_samples)
+        there = draw_actions(next_key, state.actor.model, batch.next_observations, self.penalty_samples)
+        uniform = (
+            jax.random.uniform(uniform_key, here[0].shape, minval=-1, maxval=1),
+            jnp.full_like(here[1], -batch.actions.shape[-1] * math.log(2)),
+        )
+        actions, log_densities = (jnp.concatenate(parts, axis=1) for parts in zip(uniform, here, there, strict=True))
+        next_values = state.target_critics(batch.next_observations, there[0][:, 0]).min(axis=0)
+        error, metrics = bellman_loss(critics, batch, batch.backup(self.gamma, next_values), state.scaling)
+
+        shares = batch.has_target / jnp.maximum(batch.has_target.sum(), 1)
+        rows = (batch.observations, actions, log_densities, shares)
+        # An encoder's batch normalisation and dropout must see the batch whole.
+        whole = self.encoder is not None
+        soft_maximum = summed_soft_maxima(critics, *rows) if whole else sum_in_blocks(summed_soft_maxima, critics, rows)
+        penalty = soft_maximum - batch.mean_over_targets(critics(batch.observations, batch.actions)).sum()
+        weight = PENALTY_WEIGHT if self.penalty_weight is None else self.penalty_weight
+        return error + weight * penalty, metrics | {"penalty": penalty}
+
+    def actor_loss(self, actor: Network, state: CQLState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return minus the sum of the lowest critic's value of the actor's draws and their weighted entropy."""
+        actions, log_densities = draw_actions(key, actor, batch.observations, 1)
+        value = state.critics.model(batch.observations, actions[:, 0]).min(axis=0).mean()
+        entropy = -log_densities.mean()
+        metrics = {"actor_q": value * state.scaling.signed_reward_unit, "entropy": entropy}
+        return -value - jnp.exp(state.log_entropy_weight.model) * entropy, metrics
+
+    def entropy_weight_loss(self, log_weight: Array, entropy: Array, batch: Batch) -> Loss:
+        """Return the loss that steers the actor's entropy to minus one for each action dimension."""
+        return log_weight * (entropy + batch.actions.shape[-1]), {"entropy_weight": jnp.exp(log_weight)}
+
+    def policy(self, state: QState | CQLState) -> Policy:
+        return super().policy(state) if isinstance(state, QState) else ActorPolicy(state.scaling, state.actor.model)
+
+    def critic(self, state: QState | CQLState, observations: Array, actions: Array) -> Array:
+        if isinstance(state, QState):
+            return super().critic(state, observations, actions)
+        return ActorCriticLearner.critic(self, state, observations, actions)
+
+
+def draw_actions(
+    key: PRNGKeyArray, actor: Network, observations: Float[Array, "batch features"], count: int
+) -> tuple[Float[Array, "batch count action"], Float[Array, "batch count"]]:
+    """Return Gaussian draws squashed by tanh, with their log densities."""
+    mean, log_std = jnp.split(actor(observations)[:, None], 2, axis=-1)
+    log_std = jnp.clip(log_std, *LOG_STD_RANGE)
+    noise = normal_draws(key, (len(observations), count, mean.shape[-1]))
+    unsquashed = mean + jnp.exp(log_std) * noise
+    # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))
+    return jnp.tanh(unsquashed), (norm.logpdf(noise) - log_std - log_slope).sum(axis=-1)
+
+
+def summed_soft_maxima(
+    critics: Ensemble, observations: Array, actions: Array, log_densities: Float[Array, "batch count"], shares: Array
+) -> Array:
+    """Return the log of the integral of exp(Q) over actions, by importance sampling, summed over rows and critics."""
+    count = log_densities.shape[1]
+    # With one batch axis, the gradient needs no transposed copies.
+    drawn = critics(observations.repeat(count, axis=0), actions.reshape(-1, actions.shape[-1]))
+    soft_maxima = jax.nn.logsumexp(drawn.reshape(-1, *log_densities.shape) - log_densities, axis=-1) - math.log(count)
+    return (shares * soft_maxima).sum()
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def sum_in_blocks(total: Callable[..., Array], model: Any, rows: tuple[Array, ...]) -> Array:
+    """Return `total(model, *rows)`, a sum over the rows, whose gradient a CPU takes in blocks that fit its cache.
+
+    The rows count as constants.
+    """
+    return total(model, *rows)
+
+
+def _value_and_gradient(total: Callable[..., Array], model: Any, rows: tuple[Array, ...]) -> tuple[Array, Any]:
     of_rows = jax.value_and_grad(total)
 
     def add_block(so_far: Any, block: tuple[Array, ...]) -> tuple[Any, None]:
@@ -47,169 +191,4 @@ def value_and_grad_in_blocks(total: Callable[..., Array], model: Any, rows: tupl
     return by_platform(cpu=in_blocks, accelerator=lambda: of_rows(model, *rows))
 
 
-LOG_STD_RANGE = (-20.0, 2.0)
-
-
-def draw_actions(
-    key: PRNGKeyArray, actor: Network, observations: Float[Array, "batch features"], count: int
-) -> tuple[Float[Array, "batch count action"], Float[Array, "batch count"]]:
-    """Gaussian draws squashed by tanh, with their log densities."""
-    mean, log_std = jnp.split(actor(observations)[:, None], 2, axis=-1)
-    log_std = jnp.clip(log_std, *LOG_STD_RANGE)
-    noise = normal_draws(key, (len(observations), count, mean.shape[-1]))
-    unsquashed = mean + jnp.exp(log_std) * noise
-    # log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
-    log_slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))
-    return jnp.tanh(unsquashed), (norm.logpdf(noise) - log_std - log_slope).sum(axis=-1)
-
-
-def summed_soft_maxima(
-    critics: Critics, observations: Array, actions: Array, log_densities: Float[Array, "batch count"], shares: Array
-) -> Array:
-    """The log of the integral of exp(Q) over the actions, by importance sampling, summed over rows and critics."""
-    count = log_densities.shape[1]
-    # With one batch axis, the gradient needs no transposed copies.
-    drawn = critic_values(critics, observations.repeat(count, axis=0), actions.reshape(-1, actions.shape[-1]))
-    soft_maxima = jax.nn.logsumexp(drawn.reshape(-1, *log_densities.shape) - log_densities, axis=-1) - math.log(count)
-    return (shares * soft_maxima).sum()
-
-
-class CQLState(PyTreeNode):
-    """For continuous actions."""
-
-    scaling: Scaling
-    actor: Trainable[Network]
-    log_entropy_weight: Trainable[Array]
-    critics: Trainable[Critics]
-    target_critics: Critics
-
-
-class CQL(NeuralLearner):
-    """CQL(H) with a fixed penalty weight (Kumar, Zhou, Tucker and Levine, 2020)."""
-
-    name: ClassVar[str] = "cql"
-    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
-    chunk_steps: ClassVar[int] = 100
-
-    learning_rate: Positive = 3e-4
-    """The critics'."""
-    actor_learning_rate: Positive = 1e-4
-    """Also that of the entropy's weight."""
-    target_rate: Rate = 0.005
-    penalty_weight: NonNegative | None = None
-    """The paper's alpha. By default 1 for discrete actions and 5 for continuous ones."""
-    penalty_samples: Size = static(10)
-    """Continuous actions drawn from each of three sources: uniformly, by the actor, and by it at the next state."""
-    reward_scaling: RewardScaling = static("rms")
-    hidden: Widths = static((256, 256))
-    batch_size: Size = static(256)
-
-    def default_steps(self) -> int:
-        return 50_000
-
-    def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        return with_checked_reward_unit(buffer, self.reward_scaling)
-
-    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> QState | CQLState:
-        buffer = with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling))
-        if isinstance(buffer.action_space, Discrete):
-            return QState.create(key, buffer, self.hidden, buffer.action_space.size)
-        actor_key, *critic_keys = jax.random.split(key, 3)
-        actor = Network.create(actor_key, buffer.observation_size, self.hidden, 2 * buffer.action_space.size)
-        critics = create_critics(critic_keys, buffer, self.hidden)
-        return CQLState(
-            buffer.scaling, Trainable.create(actor), Trainable.create(jnp.zeros(())), Trainable.create(critics), critics
-        )
-
-    @in_chosen_precision
-    def step(
-        self, key: PRNGKeyArray, state: QState | CQLState, buffer: ReplayBuffer, inputs: None
-    ) -> tuple[QState | CQLState, Metrics]:
-        batch_key, critic_key, actor_key = jax.random.split(key, 3)
-        batch = with_reward_unit(buffer, state.scaling.reward_unit).sample(batch_key, self.batch_size)
-        if isinstance(state, QState):
-            return self._fit_discrete(state, batch)
-        state, critic_metrics = self._fit_critics(critic_key, state, batch)
-        state, actor_metrics = self._fit_actor(actor_key, state, batch)
-        return state, critic_metrics | actor_metrics
-
-    def policy(self, state: QState | CQLState) -> Policy:
-        if isinstance(state, QState):
-            return GreedyPolicy(state.scaling, state.q.model)
-        return ActorPolicy(state.scaling, state.actor.model)
-
-    def critic(self, state: QState | CQLState, observations: Array, actions: Array) -> Array:
-        if isinstance(state, QState):
-            return (state.q.model(observations) * actions).sum(axis=-1)
-        return critic_values(state.critics.model, observations, actions).mean(axis=0)
-
-    def _fit_discrete(self, state: QState, batch: Batch) -> tuple[QState, Metrics]:
-        choices = only_allowed(state.q.model(batch.next_observations), batch.next_allowed).argmax(-1, keepdims=True)
-        next_values = jnp.take_along_axis(state.target_q(batch.next_observations), choices, axis=-1)[:, 0]
-        targets = batch.backup(self.gamma, next_values)
-        weight = 1.0 if self.penalty_weight is None else self.penalty_weight
-
-        def loss(q: Network) -> tuple[Array, Metrics]:
-            q_values = q(batch.observations)
-            logged = (q_values * batch.actions).sum(axis=-1)
-            error = batch.mean_over_targets(optax.l2_loss(logged, targets))
-            penalty = batch.mean_over_targets(jax.nn.logsumexp(q_values, axis=-1, where=batch.allowed) - logged)
-            metrics = {
-                "critic_loss": error,
-                "penalty": penalty,
-                "logged_q": logged.mean() * state.scaling.signed_reward_unit,
-            }
-            return error + weight * penalty, metrics
-
-        q, metrics = state.q.minimize(loss, self.learning_rate)
-        return state.replace(q=q, target_q=optax.incremental_update(q.model, state.target_q, self.target_rate)), metrics
-
-    def _fit_critics(self, key: PRNGKeyArray, state: CQLState, batch: Batch) -> tuple[CQLState, Metrics]:
-        uniform_key, actor_key, next_key = jax.random.split(key, 3)
-        here = draw_actions(actor_key, state.actor.model, batch.observations, self.penalty_samples)
-        there = draw_actions(next_key, state.actor.model, batch.next_observations, self.penalty_samples)
-        uniform = (
-            jax.random.uniform(uniform_key, here[0].shape, minval=-1, maxval=1),
-            jnp.full_like(here[1], -batch.actions.shape[-1] * math.log(2)),
-        )
-        actions, log_densities = (jnp.concatenate(parts, axis=1) for parts in zip(uniform, here, there, strict=True))
-        next_values = critic_values(state.target_critics, batch.next_observations, there[0][:, 0]).min(axis=0)
-        targets = batch.backup(self.gamma, next_values)
-        weight = 5.0 if self.penalty_weight is None else self.penalty_weight
-
-        shares = batch.has_target / jnp.maximum(batch.has_target.sum(), 1)
-        rows = (batch.observations, actions, log_densities, shares)
-        soft_maximum, slopes = value_and_grad_in_blocks(summed_soft_maxima, state.critics.model, rows)
-
-        def loss(critics: Critics) -> tuple[Array, Metrics]:
-            """Its gradient lacks the soft maximum's `slopes`."""
-            error, metrics = bellman_loss(critics, batch, targets, state.scaling)
-            logged = critic_values(critics, batch.observations, batch.actions)
-            penalty = soft_maximum - batch.mean_over_targets(logged).sum()
-            return error + weight * penalty, metrics | {"penalty": penalty}
-
-        gradients, metrics = jax.grad(loss, has_aux=True)(state.critics.model)
-        critics = state.critics.descend(optax.tree.add_scale(gradients, weight, slopes), self.learning_rate)
-        target_critics = optax.incremental_update(critics.model, state.target_critics, self.target_rate)
-        return state.replace(critics=critics, target_critics=target_critics), metrics
-
-    def _fit_actor(self, key: PRNGKeyArray, state: CQLState, batch: Batch) -> tuple[CQLState, Metrics]:
-        entropy_weight = jnp.exp(state.log_entropy_weight.model)
-
-        def actor_loss(actor: Network) -> tuple[Array, Metrics]:
-            actions, log_densities = draw_actions(key, actor, batch.observations, 1)
-            value = critic_values(state.critics.model, batch.observations, actions[:, 0]).min(axis=0).mean()
-            entropy = -log_densities.mean()
-            return -value - entropy_weight * entropy, {
-                "actor_q": value * state.scaling.signed_reward_unit,
-                "entropy": entropy,
-            }
-
-        actor, metrics = state.actor.minimize(actor_loss, self.actor_learning_rate)
-
-        def weight_loss(log_weight: Array) -> tuple[Array, Metrics]:
-            """Steers the entropy to minus one for each action dimension."""
-            return log_weight * (metrics["entropy"] + batch.actions.shape[-1]), {"entropy_weight": entropy_weight}
-
-        log_weight, weight_metrics = state.log_entropy_weight.minimize(weight_loss, self.actor_learning_rate)
-        return state.replace(actor=actor, log_entropy_weight=log_weight), metrics | weight_metrics
+sum_in_blocks.defvjp(_value_and_gradient, lambda total, gradient, slope: (optax.tree.scale(slope, gradient), None))

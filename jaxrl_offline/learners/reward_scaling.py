@@ -28,6 +28,7 @@ def reward_unit(buffer: ReplayBuffer, rule: RewardScaling) -> HostOrDevice:
 
 
 def with_reward_unit(buffer: ReplayBuffer, unit: HostOrDevice) -> ReplayBuffer:
+    """Return the log with another unit, by which its batches' rewards are divided."""
     return buffer.replace(scaling=buffer.scaling.replace(reward_unit=unit))
 
 

@@ -1,9 +1,9 @@
 """TD3 with a cloning term in the actor's loss."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import ClassVar, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -13,89 +13,87 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.draws import normal_draws, seed_key
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
-from jaxrl_offline.learners.critics import bellman_loss, critic_values
 from jaxrl_offline.learners.ddpg import ActorCriticState
-from jaxrl_offline.learners.neural import NeuralLearner, in_chosen_precision
-from jaxrl_offline.networks import Network
-from jaxrl_offline.settings import NonNegative, Positive, Rate, Size, Widths, static
+from jaxrl_offline.learners.neural import ActorCriticLearner, Loss, bellman_loss, in_chosen_precision, loss_key
+from jaxrl_offline.networks import Ensemble, Network
+from jaxrl_offline.settings import (
+    NonNegative,
+    Positive,
+    Size,
+    static,
+)
+
+Model = TypeVar("Model")
 
 
-class TD3BC(NeuralLearner):
-    """TD3+BC (Fujimoto and Gu, 2021)."""
+class TD3BC(ActorCriticLearner[ActorCriticState]):
+    """TD3+BC trains an actor to maximise its critic while it stays near the logged actions (Fujimoto and Gu, 2021)."""
 
     name: ClassVar[str] = "td3_bc"
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     chunk_steps: ClassVar[int] = 200
 
     learning_rate: Positive = 3e-4
-    target_rate: Rate = 0.005
     value_weight: NonNegative = 2.5
-    """Of the critic's value against cloning (the paper's alpha). 0 only clones."""
+    """The weight of the critic's value against cloning (the paper's alpha). 0 only clones."""
     target_noise: NonNegative = 0.2
-    """On the target's actions, as a share of half the action range."""
+    """The standard deviation of the noise on the target's actions, as a share of half the action range."""
     target_noise_clip: NonNegative = 0.5
+    """The size at which that noise is clipped."""
     actor_every: Size = static(2)
-    """Steps between updates of the actor and the target networks."""
-    hidden: Widths = static((256, 256))
-    batch_size: Size = static(256)
+    """The number of steps between updates of the actor and the target networks."""
 
     def default_steps(self) -> int:
         return 100_000
 
-    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None) -> ActorCriticState:
-        return ActorCriticState.create(key, buffer, self.hidden, critic_count=2)
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> ActorCriticState:
+        return ActorCriticState.create(key, buffer, self, self.learning_rate)
 
     @in_chosen_precision
     def step(
-        self, key: PRNGKeyArray, state: ActorCriticState, buffer: ReplayBuffer, inputs: None
+        self, key: PRNGKeyArray, state: ActorCriticState, buffer: ReplayBuffer, inputs: None = None
     ) -> tuple[ActorCriticState, Metrics]:
         batch_key, noise_key = jax.random.split(key)
-        batch = buffer.sample(batch_key, self.batch_size)
-        state, metrics = self._fit_critics(noise_key, state, batch)
-        actors_turn = state.critics.updates_done % self.actor_every == 0
-        return self._fit_actor(state, batch, actors_turn), metrics
+        batch = self.sample(batch_key, buffer)
+        critics, metrics = self.minimize(self.critic_loss, state.critics, state, batch, noise_key)
+        state = state.replace(critics=critics)
 
-    def measure(self, state: ActorCriticState, buffer: ReplayBuffer, inputs: None) -> Metrics:
-        """The actor's figures, which not every step has, on one fixed batch."""
-        return self._actor_loss(state, buffer.sample(seed_key(0), self.batch_size), state.actor.model)[1]
+        due = critics.updates_done % self.actor_every == 0
+        gradients = gradient_if(
+            due, lambda actor: self.actor_loss(actor, state, batch, loss_key(key))[0], state.actor.in_training
+        )
 
-    def policy(self, state: ActorCriticState) -> ActorPolicy:
-        return ActorPolicy(state.scaling, state.actor.model)
+        def with_actor_updated() -> ActorCriticState:
+            return state.replace(actor=self.descend(state.actor, gradients, batch)).with_targets_moved(self)
 
-    def critic(self, state: ActorCriticState, observations: Array, actions: Array) -> Array:
-        return critic_values(state.critics.model, observations, actions).mean(axis=0)
+        # Under vmap this is a select, which on a GPU is cheaper than the copies that a real branch would make.
+        return jax.lax.cond(due, with_actor_updated, lambda: state), metrics
 
-    def _fit_critics(
-        self, key: PRNGKeyArray, state: ActorCriticState, batch: Batch
-    ) -> tuple[ActorCriticState, Metrics]:
+    def critic_loss(self, critics: Ensemble, state: ActorCriticState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return the Bellman error, whose target is the lowest critic's value of the target actor's noisy action."""
         noise = self.target_noise * normal_draws(key, batch.actions.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_actions = jnp.clip(jnp.tanh(state.target_actor(batch.next_observations)) + noise, -1, 1)
-        next_values = critic_values(state.target_critics, batch.next_observations, next_actions).min(axis=0)
-        loss = partial(bellman_loss, batch=batch, targets=batch.backup(self.gamma, next_values), scaling=state.scaling)
-        critics, metrics = state.critics.minimize(loss, self.learning_rate)
-        return state.replace(critics=critics), metrics
+        next_values = state.target_critics(batch.next_observations, next_actions).min(axis=0)
+        return bellman_loss(critics, batch, batch.backup(self.gamma, next_values), state.scaling)
 
-    def _fit_actor(self, state: ActorCriticState, batch: Batch, due: Array) -> ActorCriticState:
-        gradients = gradient_if(due, lambda actor: self._actor_loss(state, batch, actor)[0], state.actor.model)
-
-        def updated() -> ActorCriticState:
-            actor = state.actor.descend(gradients, self.learning_rate)
-            return state.replace(actor=actor).with_targets_moved(self.target_rate)
-
-        # Under vmap this is a select, which on a GPU is cheaper than the copies that a real branch would make.
-        return jax.lax.cond(due, updated, lambda: state)
-
-    def _actor_loss(self, state: ActorCriticState, batch: Batch, actor: Network) -> tuple[Array, Metrics]:
+    def actor_loss(self, actor: Network, state: ActorCriticState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return the cloning error, less the first critic's value relative to its mean size."""
         actions = jnp.tanh(actor(batch.observations))
+        chex.assert_equal_shape([actions, batch.actions])
         q_values = state.critics.model[0](batch.observations, actions)
         value = q_values.mean() / jax.lax.stop_gradient(jnp.maximum(jnp.abs(q_values).mean(), 1e-6))
         cloning = jnp.mean((actions - batch.actions) ** 2)
         metrics = {"cloning_loss": cloning, "actor_q": q_values.mean() * state.scaling.signed_reward_unit}
         return cloning - self.value_weight * value, metrics
 
+    def measure(self, state: ActorCriticState, buffer: ReplayBuffer, inputs: None = None) -> Metrics:
+        """Return the actor's metrics, which not every step has, on one fixed batch."""
+        key = seed_key(0)
+        return self.actor_loss(state.actor.model, state, self.sample(key, buffer), loss_key(key))[1]
 
-Model = TypeVar("Model")
+    def policy(self, state: ActorCriticState) -> ActorPolicy:
+        return ActorPolicy(state.scaling, state.actor.model)
 
 
 def gradient_if(due: Bool[Array, ""], loss: Callable[[Model], Array], model: Model) -> Model:

@@ -1,14 +1,18 @@
-"""BCQ's generative model of the logged actions: a VAE conditioned on the observation."""
+"""BCQ's generative model of the logged actions: a variational autoencoder conditioned on the observation."""
 
+from collections.abc import Callable
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch
 from jaxrl_offline.draws import normal_draws
-from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.neural import (
+    Loss,
+)
 from jaxrl_offline.networks import Network
 from jaxrl_offline.pytree import PyTreeNode
 
@@ -18,37 +22,41 @@ LATENT_CLIP = 0.5
 
 
 class VAE(PyTreeNode):
+    """The conditional VAE encodes an action as a latent vector, and decodes that, both given the observation."""
+
     encoder: Network
     decoder: Network
 
     @classmethod
-    def create(cls, key: PRNGKeyArray, features: int, action_size: int, hidden: tuple[int, ...]) -> Self:
+    def create(cls, key: PRNGKeyArray, action_size: int, make_network: Callable[..., Network]) -> Self:
+        """Make both networks by `make_network(key, outputs=, extra_inputs=)`."""
         encoder_key, decoder_key = jax.random.split(key)
         latent_size = LATENTS_PER_ACTION * action_size
         return cls(
-            encoder=Network.create(encoder_key, features + action_size, hidden, 2 * latent_size),
-            decoder=Network.create(decoder_key, features + latent_size, hidden, action_size),
+            encoder=make_network(encoder_key, outputs=2 * latent_size, extra_inputs=action_size),
+            decoder=make_network(decoder_key, outputs=action_size, extra_inputs=latent_size),
         )
 
     def losses(self, key: PRNGKeyArray, observations: Array, actions: Array) -> tuple[Array, Array]:
-        """Squared error and KL from the prior. Both are means over dimensions too, which sets their balance."""
+        """Return the squared error and the KL from the prior. Both are means over dimensions, which balances them."""
         mean, log_std = jnp.split(self.encoder(observations, actions), 2, axis=-1)
         log_std = jnp.clip(log_std, *LOG_STD_RANGE)
         latents = mean + jnp.exp(log_std) * normal_draws(key, mean.shape)
-        reconstruction = jnp.mean((jnp.tanh(self.decoder(observations, latents)) - actions) ** 2)
+        decoded = jnp.tanh(self.decoder(observations, latents))
+        chex.assert_equal_shape([decoded, actions])
         kl = jnp.mean((mean**2 + jnp.exp(2 * log_std) - 1) / 2 - log_std)
-        return reconstruction, kl
+        return jnp.mean((decoded - actions) ** 2), kl
 
-
-def vae_loss(key: PRNGKeyArray, batch: Batch, kl_weight: float, vae: VAE) -> tuple[Array, Metrics]:
-    reconstruction, kl = vae.losses(key, batch.observations, batch.actions)
-    return reconstruction + kl_weight * kl, {"reconstruction_loss": reconstruction, "kl": kl}
+    def negative_elbo(self, key: PRNGKeyArray, batch: Batch, kl_weight: float) -> Loss:
+        """Return the reconstruction error plus the weighted KL."""
+        reconstruction, kl = self.losses(key, batch.observations, batch.actions)
+        return reconstruction + kl_weight * kl, {"reconstruction_loss": reconstruction, "kl": kl}
 
 
 def generate_actions(
     key: PRNGKeyArray, decoder: Network, observations: Float[Array, "*batch features"]
 ) -> Float[Array, "*batch action"]:
-    """Actions like the logged ones. Latents are clipped, not truncated: most land on the clip itself."""
+    """Draw actions like the logged ones. Latents are clipped, not truncated: most land on the clip itself."""
     latent_size = LATENTS_PER_ACTION * decoder.module.widths[-1]
     latents = normal_draws(key, (*observations.shape[:-1], latent_size))
     return jnp.tanh(decoder(observations, jnp.clip(latents, -LATENT_CLIP, LATENT_CLIP)))

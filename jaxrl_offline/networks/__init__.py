@@ -1,5 +1,6 @@
-"""Networks as callable pytrees, and their optimisers."""
+"""Networks as callable pytrees, with the encoders and optimisers that users can put in."""
 
-from jaxrl_offline.networks.network import MLP, Network, Trainable
+from jaxrl_offline.networks.network import MLP, Ensemble, Network
+from jaxrl_offline.networks.optimizers import Trainable
 
-__all__ = ["MLP", "Network", "Trainable"]
+__all__ = ["MLP", "Ensemble", "Network", "Trainable"]

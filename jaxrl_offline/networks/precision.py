@@ -11,6 +11,7 @@ def _rounded_dot(left: Array, right: Array) -> Array:
 
 @jax.custom_vjp
 def bfloat16_product(rows: Float[Array, "*batch inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
+    """Return `rows @ kernel` in float32, from factors that are rounded to bfloat16."""
     return _rounded_dot(rows, kernel)
 
 
@@ -18,11 +19,11 @@ def _forward(rows: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
     return _rounded_dot(rows, kernel), (rows, kernel)
 
 
-def _backward(factors: tuple[Array, Array], slopes: Array) -> tuple[Array, Array]:
+def _backward(factors: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """JAX's own rule would multiply in float32, and then round the gradients."""
     rows, kernel = factors
     inputs, outputs = kernel.shape
-    return _rounded_dot(slopes, kernel.T), _rounded_dot(rows.reshape(-1, inputs).T, slopes.reshape(-1, outputs))
+    return _rounded_dot(cotangent, kernel.T), _rounded_dot(rows.reshape(-1, inputs).T, cotangent.reshape(-1, outputs))
 
 
 bfloat16_product.defvjp(_forward, _backward)

@@ -12,9 +12,12 @@ GAMMA = 0.9
 
 def mlp(network, *inputs):
     values = np.concatenate(inputs, axis=-1)
-    for index in range(len(network.params)):
-        layer = network.params[f"layer_{index}"]
-        values = (np.maximum(values, 0) if index else values) @ layer["kernel"] + layer["bias"]
+    for index in range(sum(name.startswith("layer") for name in network.params)):
+        values, layer = np.maximum(values, 0) if index else values, network.params[f"layer_{index}"]
+        if norm := network.params.get(f"norm_{index}"):
+            scores = (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + 1e-6)
+            values = scores * norm["scale"] + norm["bias"]
+        values = values @ layer["kernel"] + layer["bias"]
     return values
 
 
@@ -23,7 +26,7 @@ def q(critic, observations, actions):
 
 
 def lower(critics, observations, actions):
-    return np.minimum(*(q(critic, observations, actions) for critic in critics))
+    return np.min([q(critic, observations, actions) for critic in critics], axis=0)
 
 
 def targets(batch, next_values):
@@ -78,6 +81,46 @@ def td3_bc(nets, fixed, batch, draws):
         "cloning_loss": np.mean((np.tanh(mlp(nets["actor"], batch.observations)) - batch.actions) ** 2),
         "relative_value": values(nets).mean() / np.abs(values(fixed)).mean(),
     }
+
+
+td3_bc_three_normalised_critics = td3_bc
+
+
+def bcq(nets, fixed, batch, draws):
+    def proposed(perturbation, states, noise):
+        generated = np.tanh(mlp(nets["vae"].decoder, states, np.clip(noise, -0.5, 0.5)))
+        return np.clip(generated + 0.5 * np.tanh(mlp(perturbation, states, generated)), -1, 1)
+
+    candidates = []
+    for noise in draws[1].swapaxes(0, 1):
+        actions = proposed(nets["target_perturbation"], batch.next_observations, noise)
+        first, second = (q(critic, batch.next_observations, actions) for critic in nets["target_critics"])
+        candidates.append(0.75 * np.minimum(first, second) + 0.25 * np.maximum(first, second))
+    own = proposed(nets["perturbation"], batch.observations, draws[2])
+    return vae_bc(nets, fixed, batch, draws) | {
+        "critic_loss": bellman(nets["critics"], batch, np.max(candidates, axis=0)),
+        "perturbed_q": q(nets["critics"][0], batch.observations, own).mean(),
+    }
+
+
+def discrete_bcq(nets, fixed, batch, draws):
+    likelihoods = special.softmax(mlp(nets["classifier"], batch.next_observations), axis=1)
+    likely = likelihoods / likelihoods.max(axis=1, keepdims=True) > 0.8
+    values = mlp(nets["q"], batch.next_observations)
+    choices = np.where(likely, values, -np.inf).argmax(axis=1)
+    assert (choices != values.argmax(axis=1)).any(), "the threshold must change some choice"
+    wanted = targets(batch, mlp(nets["target_q"], batch.next_observations)[np.arange(len(choices)), choices])
+    logits = mlp(nets["classifier"], batch.observations)
+    return {
+        "critic_loss": mean(batch, (mlp(nets["q"], batch.observations)[batch.actions == 1] - wanted) ** 2) / 2,
+        "cross_entropy": -special.log_softmax(logits, axis=1)[batch.actions == 1].mean(),
+        "squared_logits": np.mean(logits**2),
+    }
+
+
+def fqi_discrete(nets, fixed, batch, draws):
+    wanted = targets(batch, mlp(nets["frozen_q"], batch.next_observations).max(axis=1))
+    return {"critic_loss": mean(batch, (mlp(nets["q"], batch.observations)[batch.actions == 1] - wanted) ** 2)}
 
 
 def iql(nets, fixed, batch, draws):

@@ -30,9 +30,27 @@ CASES = {
         {"critic_loss": ("critics", 1), "decay": ("critics", 0.1), "actor_q": ("actor", -1)},
     ),
     "td3_bc": (
-        jo.TD3BC(**SMALL, actor_every=1, target_noise=0.8, target_noise_clip=0.9),
+        jo.TD3BC(**SMALL, actor_every=1, target_noise=0.8, target_noise_clip=0.9, layer_norm=False),
         {"critic_loss": ("critics", 1), "cloning_loss": ("actor", 1), "relative_value": ("actor", -2.5)},
     ),
+    "td3_bc_three_normalised_critics": (
+        jo.TD3BC(**SMALL, actor_every=1, target_noise=0.8, target_noise_clip=0.9, critics=3, layer_norm=True),
+        {"critic_loss": ("critics", 1), "cloning_loss": ("actor", 1), "relative_value": ("actor", -2.5)},
+    ),
+    "bcq": (
+        jo.BCQ(**SMALL, target_candidates=3, max_perturbation=0.5),
+        {
+            "reconstruction_loss": ("vae", 1),
+            "kl": ("vae", 0.5),
+            "critic_loss": ("critics", 1),
+            "perturbed_q": ("perturbation", -1),
+        },
+    ),
+    "discrete_bcq": (
+        jo.DiscreteBCQ(**SMALL, threshold=0.8, logit_penalty=0.3),
+        {"critic_loss": ("q", 1), "cross_entropy": ("classifier", 1), "squared_logits": ("classifier", 0.3)},
+    ),
+    "fqi_discrete": (jo.FQI(**SMALL), {"critic_loss": ("q", 1)}),
     "iql": (
         jo.IQL(**SMALL, max_weight=1.2),
         {"value_loss": ("value", 1), "actor_loss": ("actor", 1), "critic_loss": ("critics", 1)},
@@ -80,7 +98,11 @@ def one_step(case):
     def scrambled(path, leaf):
         """Target networks differ from the trained ones, and no parameter is 0."""
         name = jax.tree_util.keystr(path)
-        return np.zeros(leaf.shape, leaf.dtype) if "adam" in name else rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype)
+        return (
+            np.zeros(leaf.shape, leaf.dtype)
+            if "optimizer_state" in name or "updates_done" in name
+            else rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype)
+        )
 
     shapes = jax.eval_shape(learner.init, jax.random.key(0), log.for_learners(), None)
     state = jax.tree.map_with_path(scrambled, shapes).replace(scaling=log.scaling)
@@ -128,7 +150,7 @@ class TestEachLoss:
     def test_has_the_reference_value(self, case):
         state, _, metrics, terms = one_step(case)
         expected = terms(networks_of(state))
-        reported = expected.keys() - {"decay", "relative_value", "entropy_bonus", "entropy_gap"}
+        reported = expected.keys() - {"decay", "relative_value", "entropy_bonus", "entropy_gap", "squared_logits"}
         assert {name: metrics[name] for name in reported} == pytest.approx(
             {name: expected[name] for name in reported}, rel=1e-4
         )
@@ -139,7 +161,9 @@ class TestEachLoss:
         trained = {name for name in nets if isinstance(getattr(state, name), Trainable)}
         assert trained == {network for network, _ in routes.values()}
         for name in trained:
-            gradient = flat(getattr(after, name).adam.mu) / 0.1  # Adam's first mean is a tenth of the gradient.
+            gradient = (
+                flat(getattr(after, name).optimizer_state[0].mu) / 0.1
+            )  # Adam's first mean is a tenth of the gradient.
             by_term = slopes(terms, nets, name)
             own = [weight * by_term[term] for term, (network, weight) in routes.items() if network == name]
             np.testing.assert_allclose(gradient, sum(own), atol=1e-4, err_msg=name)
@@ -149,7 +173,7 @@ class TestEachLoss:
 
 
 @pytest.mark.xdist_group("losses")
-@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith(("bc", "vae"))])
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith(("bc_", "vae", "fqi"))])
 def test_targets_only_drift_toward_the_trained_networks(case):
     before, after = map(networks_of, one_step(case)[:2])
     targets = [name for name in before if name.startswith("target_")]
