@@ -38,7 +38,7 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, Mapping):
         return {key: describe(item) for key, item in value.items()}
-    if not callable(value) and not isinstance(value, np.ndarray | jax.Array):
+    if not callable(value) and not isinstance(value, nn.Module):
         return value
     description = _describe_code(value)
     _described[json.dumps(description)] = value

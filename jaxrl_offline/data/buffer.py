@@ -2,7 +2,7 @@
 
 import logging
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import chex
 import jax.numpy as jnp
@@ -98,10 +98,6 @@ class ReplayBuffer(PyTreeNode):
     """By episode, the reward that came with its first observation, or NaN. It is evidence, and no part of a return."""
     final_observed: HostOrDevice | None = None
     """By episode, whether the observation after its last action was logged."""
-    sequences: Any = None
-    """The episodes as symbols. The causal learner adds this."""
-    counted: Any = None
-    """The count model. Tabular learners add this."""
     unlogged_labels: tuple[str, ...] = static(())
     part_of: str | None = static(None)
     """The fingerprint of the log from which `improve` took these episodes."""
@@ -186,9 +182,6 @@ class ReplayBuffer(PyTreeNode):
     def for_learners(self) -> Self:
         """Return the log without what only describes its file, for each of which `jit` would compile anew."""
         unread = ["propensities", "target_probabilities", "groups", "offline", "first_rewards", "final_observed"]
-        if self.counted:  # The counts stand in for the rows.
-            unread += ["observations", "actions", "rewards", "next_observations", "terminated", "has_target"]
-            unread += ["episode_bounds", "costs"]
         plain = self.replace(options=DataOptions(), reading=Reading(), unlogged_labels=())
         return plain.replace(path=None, part_of=None, **dict.fromkeys(unread))
 

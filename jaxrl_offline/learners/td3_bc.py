@@ -1,7 +1,7 @@
 """TD3 with a cloning term in the actor's loss."""
 
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import chex
 import jax
@@ -32,8 +32,11 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
     name: ClassVar[str] = "td3_bc"
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     chunk_steps: ClassVar[int] = 200
+    kept_on_resume: ClassVar[tuple[str, ...]] = ("layer_norm",)
 
     learning_rate: Positive = 3e-4
+    layer_norm: bool | None = static(None)  # type: ignore[assignment]
+    """Puts LayerNorm in the critics. Left at None it is on, except that a resumed run keeps what it started with."""
     value_weight: NonNegative = 2.5
     """The weight of the critic's value against cloning (the paper's alpha). 0 only clones."""
     target_noise: NonNegative = 0.2
@@ -46,8 +49,11 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
     def default_steps(self) -> int:
         return 100_000
 
+    def resolved(self, buffer: ReplayBuffer, time_limit: int | None = None) -> Self:
+        return self.replace(layer_norm=self.layer_norm is not False)
+
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> ActorCriticState:
-        return ActorCriticState.create(key, buffer, self, self.learning_rate)
+        return ActorCriticState.create(key, buffer, self.resolved(buffer), self.learning_rate)
 
     @in_chosen_precision
     def step(

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Self
 
 import flax.linen as nn
@@ -48,7 +48,8 @@ class Encoder:
         for encoder in (cls(module, batch_axis=False), cls(module, batch_axis=True)):
             example = jnp.zeros((1, features) if encoder.batch_axis else features)
             try:
-                vector, variables = encoder._call(partial(module.init_with_output, key), example, training=False)
+                with _mode(training=False):
+                    vector, variables = module.init_with_output(key, example)
             except (ValueError, TypeError, IndexError) as error:
                 problems.append(f"fails ({shortened(str(error))})")
                 continue
@@ -67,10 +68,11 @@ class Encoder:
         training, rows = dropout_key is not None, observations.reshape(-1, observations.shape[-1])
         mutable = [name for name in variables if name != "params"] if training else []
 
-        def encode(row: Array, key: PRNGKeyArray) -> tuple[Array, dict[str, Any]]:
+        def encode(row: Array, key: PRNGKeyArray) -> Any:
             # Flax falls back on the stream "params" for any other, whatever the module calls its own.
-            apply = partial(self.module.apply, variables, rngs={"params": key}, mutable=mutable)
-            return self._call(apply, row[None] if self.batch_axis else row, training)
+            with _mode(training):
+                inputs = row[None] if self.batch_axis else row
+                return self.module.apply(variables, inputs, rngs={"params": key}, mutable=mutable)
 
         # Outside training the key is fixed, so that a policy is a function of the observation alone.
         keys = seed_key(0) if dropout_key is None else jax.random.split(dropout_key, len(rows))
@@ -78,25 +80,23 @@ class Encoder:
         vectors = vectors.reshape(*observations.shape[:-1], vectors.shape[-1]).astype(jnp.float32)
         return vectors, jax.tree.map(lambda by_row: by_row[0], statistics)
 
-    def _call(self, function: Callable[..., Any], row: Array, training: bool) -> Any:
-        accepted = inspect.signature(type(self.module).__call__).parameters
-        flags = dict.fromkeys(_TRAINING_FLAGS, training) | dict.fromkeys(_INFERENCE_FLAGS, not training)
-        with nn.intercept_methods(partial(_in_mode, training)):
-            return function(row, **{name: value for name, value in flags.items() if name in accepted})
 
+def _mode(training: bool) -> AbstractContextManager[None]:
+    """Return a context in which flax modules are in training mode or out of it, however their author has left them."""
 
-def _in_mode(training: bool, call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
-    """Set the mode of layers such as dropout and batch normalisation, however the user's module has left it."""
-    layer, signature = context.module, inspect.signature(context.orig_method)
-    flags = [name for name in _INFERENCE_FLAGS if name in signature.parameters and hasattr(layer, name)]
-    if not flags:
-        return call(*arguments, **keywords)
-    given = signature.bind(*arguments, **keywords)
-    for name in flags:
-        switched_off = given.arguments.get(name) or getattr(layer, name) or not training
-        # Flax refuses a flag that is both a field and an argument. The layer is a copy that lasts for one `apply`.
-        object.__setattr__(layer, name, None)
-        given.arguments[name] = bool(switched_off)
-    if isinstance(layer, nn.BatchNorm) and training:
-        object.__setattr__(layer, "axis_name", _ROWS)  # The rows are mapped, and its statistics must span them.
-    return call(*given.args, **given.kwargs)
+    def intercept(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+        layer, signature = context.module, inspect.signature(context.orig_method)
+        given = signature.bind_partial(*arguments, **keywords)
+        for name in signature.parameters.keys() & _TRAINING_FLAGS:
+            given.arguments.setdefault(name, training)
+        for name in signature.parameters.keys() & _INFERENCE_FLAGS:
+            field = getattr(layer, name, None)
+            given.arguments[name] = bool(given.arguments.get(name) or field or not training)
+            # Flax refuses a flag that is both a field and an argument. The layer is a copy, made for one `apply`.
+            if field is not None:
+                object.__setattr__(layer, name, None)
+        if isinstance(layer, nn.BatchNorm) and training:
+            object.__setattr__(layer, "axis_name", _ROWS)  # The rows are mapped, and its statistics must span them.
+        return call(*given.args, **given.kwargs)
+
+    return nn.intercept_methods(intercept)

@@ -102,7 +102,7 @@ def _keys_as_numbers(state: Any) -> Any:
 
 def _with_keys(state: Any, like: Any) -> Any:
     def wrapped(leaf: Array, shape: Any) -> Array:
-        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(shape)) if is_key(shape) else leaf
+        return jax.random.wrap_key_data(leaf, dtype=shape.dtype) if is_key(shape) else leaf
 
     return jax.tree.unflatten(jax.tree.structure(like), map(wrapped, jax.tree.leaves(state), jax.tree.leaves(like)))
 

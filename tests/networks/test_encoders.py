@@ -78,7 +78,7 @@ def test_every_learner_trains_resumes_and_exports_with_a_users_parts(name, tmp_p
     for (path, old), new in zip(
         jax.tree.leaves_with_path(early.state(1)), jax.tree.leaves(resumed.state(1)), strict=True
     ):
-        assert (old != new).any() or "scaling" in (name := jax.tree_util.keystr(path)) or "bias" in name, path
+        assert (old != new).any() or "scaling" in jax.tree_util.keystr(path), path
 
     jo.export(jo.restore(tmp_path / "run"), tmp_path / "policy.jax", trial=1)
     exported = jax.export.deserialize((tmp_path / "policy.jax").read_bytes())
