@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
 import pyarrow as pa
@@ -225,6 +226,44 @@ def test_a_log_that_the_model_cannot_use_is_refused(change, message):
     }
     with pytest.raises(jo.InputError, match=message):
         jo.train(jo.Causal(), one_step_log(**arrays | change))
+
+
+def test_by_hand_the_settings_that_are_left_open_travel_with_the_prepared_data():
+    learner, log = jo.Causal(restarts=2), DOOR.sample(20)
+    resolved, data = learner.resolved(log), learner.prepared(log)
+    assert (resolved.latent_states, resolved.horizon, resolved.lookahead) == (8, 1, 1)
+
+    def policy_of(learner, data):
+        key = jax.random.key(0)
+        return learner.policy(learner.finish(learner.step(key, learner.init(key, data), data)[0], data))
+
+    assert jax.eval_shape(policy_of, learner, data) == jax.eval_shape(policy_of, resolved, resolved.prepared(log))
+
+
+@pytest.mark.slow
+def test_each_setting_of_a_sweep_chooses_for_itself_as_it_would_alone(tmp_path, caplog):
+    learner, log = jo.Causal(restarts=2), jo.load_dataset([TIGER.sample(20, "noisy_good"), TIGER.sample(20, seed=1)])
+    sweep = {"horizon": [2, 3], "estimator": ["augmented", "naive"], "smoothing": [0.1, 1]}
+    with caplog.at_level(logging.INFO):
+        jo.train(learner, log, steps=2, sweep=sweep, out=tmp_path)
+        assert "Trying 16 latent states" in caplog.text
+        caplog.clear()
+        jo.train(learner, log, steps=4, sweep=sweep, out=tmp_path)
+        assert "Trying" not in caplog.text
+
+    run = jo.restore(tmp_path)
+    assert [(each.settings["horizon"], each.settings["lookahead"]) for each in run.trials] == (
+        [(2, 2), (2, 2), (3, 3), (3, 3)] * 2
+    )
+    alone = jo.train(learner.replace(estimator="naive", smoothing=1, horizon=3), log, steps=4)
+    assert run.learner_of(7) == alone.learner
+    chex.assert_trees_all_close(run.policy(7).model, alone.policy().model, atol=1e-5)
+    for trial in (0, 7):
+        caplog.clear()
+        jo.predict(run, {"episode": [0], "step": [0], "obs": [0], "action": [0], "reward": [-1]}, trial=trial)
+        assert ("estimator is naive" in caplog.text) == (trial == 7)
+    with pytest.raises(jo.InputError, match="chose from the log"):
+        jo.train(learner.replace(lookahead=2), log, steps=4, sweep=sweep, out=tmp_path)
 
 
 def test_a_run_does_not_resume_with_other_regimes(tmp_path):

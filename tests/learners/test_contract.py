@@ -73,16 +73,20 @@ def placed(case):
 
 
 @every_learner
-def test_a_run_traces_and_compiles_its_chunk_once(case, monkeypatch):
-    cls, traces = type(CASES[case][0]), []
-    step = cls.step
-    monkeypatch.setattr(cls, "step", lambda *arguments: traces.append(1) or step(*arguments))
+def test_a_run_and_a_numeric_sweep_trace_and_compile_one_chunk(case, monkeypatch):
+    cls = type(CASES[case][0])
+    chex.clear_trace_counter()
+    monkeypatch.setattr(cls, "step", chex.assert_max_traces(cls.step, n=1))
     if case == next(iter(CASES)):  # Only once, as the tests below reuse what these compile.
         train_chunk.clear_cache()
     compiled = train_chunk._cache_size()
     result = fitted(case, 13)
     assert sorted({row["step"] for row in result.metrics}) == [4, 6, 8, 12, 13]
-    assert (len(traces), train_chunk._cache_size() - compiled) == (1, 1)
+    assert train_chunk._cache_size() - compiled == 1
+
+    learner, data, inputs = set_up(case, 3)
+    swept = fit(learner, data, RunSettings(steps=4, log_every=4, sweep={"gamma": [0.3, 0.6, 0.9]}), inputs=inputs)
+    assert (len(swept.metrics), train_chunk._cache_size() - compiled) == (3, 1)  # Other numbers reuse the compilation.
 
 
 @every_learner
@@ -110,9 +114,9 @@ def test_the_pure_functions_in_a_users_own_jit_vmap_and_scan_give_what_train_giv
 
     def policy_of(seed, data):
         def step(state, number):
-            return learner.step(step_key(seed, number), state, data)
+            return learner.step(step_key(seed, number), state, data, None)
 
-        state, metrics = jax.lax.scan(step, learner.init(init_key(seed), data), np.arange(4))
+        state, metrics = jax.lax.scan(step, learner.init(init_key(seed), data, None), np.arange(4))
         return learner.policy(learner.finish(state, data)), metrics
 
     # Compiling takes all of the time, and optimising most of that.
