@@ -9,6 +9,14 @@ from flax import struct
 
 from jaxrl_offline.errors import InputError
 
+_users_trace_version = 0
+
+
+def forget_traces_of_users_code() -> None:
+    """Make `jit` read users' learners, encoders and optimisers again, as they may use a global that has changed."""
+    global _users_trace_version
+    _users_trace_version += 1
+
 
 def annotation(*, default: None = None, kw_only: bool = True) -> Any:
     """Declare a field that stays with a node through `replace`, `tree.map` and `device_put`, and that JAX ignores.
@@ -65,10 +73,13 @@ class PyTreeNode:
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
-    @classmethod
-    def _trace_version(cls) -> int:
+    def _runs_users_code(self) -> bool:
+        """Return whether tracing this node runs code from outside the package, which may read anything."""
+        return False
+
+    def _trace_version(self) -> int:
         """Return a number that is part of the pytree's structure, so that `jit` traces anew when it changes."""
-        return 0
+        return _users_trace_version if self._runs_users_code() else 0
 
     def _untraced_fields(self) -> tuple[str, ...]:
         """Return the fields that are static in this instance, although they are children in others of its class."""

@@ -27,8 +27,6 @@ State = TypeVar("State")
 MAX_REWARD_FLATTENING = 1e4
 """The most by which outliers may raise the rewards' size. Beyond it, float32 rounds the other rewards' errors away."""
 
-_users_trace_version = 0
-
 
 class Learner(PyTreeNode, Generic[State]):
     """A learner is an algorithm together with its settings, as a frozen dataclass.
@@ -171,15 +169,8 @@ class Learner(PyTreeNode, Generic[State]):
         """Return whether the class is part of this package, and not a user's own."""
         return cls.__module__.startswith("jaxrl_offline.")
 
-    @classmethod
-    def _trace_version(cls) -> int:
-        return 0 if cls.is_shipped() else _users_trace_version
-
-
-def forget_traces_of_users_learners() -> None:
-    """Make `jit` read the code of users' own learners again, as it may use a global that has changed since."""
-    global _users_trace_version
-    _users_trace_version += 1
+    def _runs_users_code(self) -> bool:
+        return not self.is_shipped()
 
 
 def report_outlying_observations(buffer: ReplayBuffer) -> None:

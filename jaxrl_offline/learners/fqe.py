@@ -5,8 +5,7 @@ evaluate another policy, or another bootstrap resample of the log, in the same c
 """
 
 import math
-from functools import partial
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import chex
 import jax
@@ -22,11 +21,12 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners.base import Learner, Metrics
+from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.neural import Loss, NeuralLearner
 from jaxrl_offline.learners.return_range import RewardExtremes, discounted_steps, effective_horizon
 from jaxrl_offline.networks import Network, Trainable
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.settings import Count, Positive, Rate, Size, Widths, static
+from jaxrl_offline.settings import Count, Positive, Rate, Widths, static
 
 TIME_FEATURES = 2
 FINAL_RATE_SHARE = 0.01
@@ -68,7 +68,7 @@ class FQEState(PyTreeNode):
     target_q: Network
 
 
-class FQE(Learner):
+class FQE(NeuralLearner[FQEState]):
     """Fitted Q evaluation (Le, Voloshin and Yue, 2019) learns the Q function of a given policy.
 
     `fit_q` and `evaluate` run it and check the fit. To step it by hand, make its `inputs` with `fqe_inputs`.
@@ -91,8 +91,8 @@ class FQE(Learner):
     """The steps over which the learning rate falls. `fit_q` and `evaluate` use their budget; by hand it is 30,000."""
     hidden: Widths = static((64, 64, 64))
     """The widths of the Q network's hidden layers."""
-    batch_size: Size = static(256)
-    """The number of transitions in one update."""
+    bfloat16: Literal[False] = static(False)
+    """FQE never rounds its products, as bootstrapping would multiply that error by the horizon."""
 
     @property
     def full_horizon(self) -> float:
@@ -130,6 +130,7 @@ class FQE(Learner):
         return self.replace(logged_time=True, horizon=int(min(self.full_horizon, longest)))
 
     def check(self, buffer: ReplayBuffer) -> None:
+        self._check_optimizer_at_hand()
         check_bellman_targets(buffer, self.gamma, self.horizon)
         timed = self.with_clock_of(buffer)
         if timed.logged_time and (self.logged_time, self.horizon) != (True, timed.horizon):
@@ -152,12 +153,10 @@ class FQE(Learner):
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: FQEInputs) -> FQEState:
         if not isinstance(inputs, FQEInputs):
             raise InputError("FQE needs the policy to evaluate. Use fit_q, or pass it the result of fqe_inputs.")
-        features = buffer.observation_size + (TIME_FEATURES if self.horizon else 0)
-        size = buffer.action_space.size
-        inputs_size, outputs = (features, size) if isinstance(buffer.action_space, Discrete) else (features + size, 1)
-        # Accelerators round products by default, and bootstrapping would multiply that error by the horizon.
-        q = Network.create(key, inputs_size, self.hidden, outputs, precision="highest")
-        return FQEState(Trainable.create(q), target_q=q)
+        size, time_features = buffer.action_space.size, TIME_FEATURES if self.horizon else 0
+        outputs, action_inputs = (size, 0) if isinstance(buffer.action_space, Discrete) else (1, size)
+        q = self.make_network(key, buffer, outputs, time_features + action_inputs, normalized=True, precision="highest")
+        return FQEState(self.trainable(q), target_q=q)
 
     def step(
         self, key: PRNGKeyArray, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs
@@ -167,11 +166,11 @@ class FQE(Learner):
         rows = buffer.sample_rows(row_key, self.batch_size, inputs.bootstrap_counts)
         batch, steps_left = self._timed_batch(time_key, buffer, rows)
         targets = self.targets(state, buffer, inputs, rows, steps_left)
-        loss = partial(
-            self.critic_loss, batch=batch, steps_left=steps_left, targets=targets, scaling=buffer.scaling, inputs=inputs
+        gradients, metrics = jax.grad(self.critic_loss, has_aux=True)(
+            state.q.in_training, batch, steps_left, targets, buffer.scaling, inputs
         )
         decay = optax.cosine_decay_schedule(1.0, self.default_steps(), alpha=FINAL_RATE_SHARE)(state.q.updates_done)
-        q, metrics = state.q.minimize(loss, self.learning_rate * decay)
+        q = self.descend(state.q, gradients, batch, step_scale=decay)
         return FQEState(q, optax.incremental_update(q.model, state.target_q, self.target_rate)), metrics
 
     def critic_loss(
@@ -182,7 +181,7 @@ class FQE(Learner):
         targets: Float[Array, " batch"],
         scaling: Scaling,
         inputs: FQEInputs,
-    ) -> tuple[Array, Metrics]:
+    ) -> Loss:
         """Return the mean squared Bellman error, in units of `inputs.value_scale`, and the metrics to report."""
         q_values = self.q_values(q, scaling, inputs, batch.observations, batch.actions, steps_left)
         chex.assert_equal_shape([q_values, targets, steps_left, batch.has_target])

@@ -57,8 +57,7 @@ class NeuralLearner(Learner[State], kw_only=True):
     def check(self, buffer: ReplayBuffer) -> None:
         """Refuse data that this learner cannot use, and an optimiser that a stored run only names."""
         super().check(buffer)
-        if isinstance(optimizer := getattr(self.optimizer, "function", self.optimizer), AbsentOptimizer):
-            optimizer.refuse()
+        self._check_optimizer_at_hand()
 
     def make_network(
         self,
@@ -129,9 +128,16 @@ class NeuralLearner(Learner[State], kw_only=True):
             max_grad_norm=self.max_grad_norm,
         )
 
+    def _check_optimizer_at_hand(self) -> None:
+        if isinstance(optimizer := getattr(self.optimizer, "function", self.optimizer), AbsentOptimizer):
+            optimizer.refuse()
+
     @property
     def _decoupled_weight_decay(self) -> float | None:
         return self.weight_decay
+
+    def _runs_users_code(self) -> bool:
+        return super()._runs_users_code() or self.encoder is not None or self.optimizer is not optax.adam
 
     def _untraced_fields(self) -> tuple[str, ...]:
         if not isinstance(self.optimizer, FixedRateOptimizer):

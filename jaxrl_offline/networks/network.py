@@ -118,6 +118,9 @@ class Network(PyTreeNode):
             statistics = self.replace(training=True)._encode(observations)[1]
         return self.replace(statistics=statistics, dropout_seed=(self.dropout_seed + 1) % _DROPOUT_SEEDS)
 
+    def _runs_users_code(self) -> bool:
+        return self.encoder is not None or not isinstance(self.module, MLP)
+
     def _encode(self, observations: Array) -> tuple[Array, dict[str, Any]]:
         assert self.encoder and self.statistics is not None and self.dropout_seed is not None
         key = seed_key(self.dropout_seed.astype(jnp.int32)) if self.training else None

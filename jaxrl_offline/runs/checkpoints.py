@@ -25,6 +25,7 @@ import tensorstore as ts
 
 from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write
+from jaxrl_offline.runs.migrations import with_current_names
 from jaxrl_offline.trials.hosts import from_every_host, is_first_host
 
 Tree = TypeVar("Tree")
@@ -108,24 +109,16 @@ class Checkpoints:
         with self._refusing_damage(step, resuming):
             return _seal_in(self._opened(step), step)
 
-    def shapes(self, step: int) -> dict[str, jax.ShapeDtypeStruct]:
-        """Return the shape and type of each of a checkpoint's arrays, by name, without reading their values."""
-        with self._refusing_damage(step, resuming=False):
-            arrays = self._opened(step)
-        return {
-            name: jax.ShapeDtypeStruct(each.shape, each.dtype.numpy_dtype)
-            for name, each in arrays.items()
-            if name != _SEAL
-        }
-
     def load(self, step: int, template: Tree, resuming: bool = False) -> Tree:
         """Read NumPy arrays into the structure of `template`, whose leaves need only a shape and a type.
 
         A damaged checkpoint is refused, with the way to open the newest sound one or, if `resuming`, to go on from it.
         """
         with self._refusing_damage(step, resuming):
-            stored = self._checked_arrays(step)
+            stored = with_current_names(self._checked_arrays(step))
         wanted, leaves = _by_name(template), []
+        # A run opens without a user's optimiser, and then has no place for its state.
+        stored = {name: array for name, array in stored.items() if name in wanted or ".optimizer_state." not in name}
         for name, leaf in wanted.items():
             # Several hosts fill their shards evenly, with rows after the last trial. `failed_at` counts the real ones.
             array = stored.get(name, np.empty(0))[: None if name == "failed_at" else leaf.shape[0]]

@@ -1,4 +1,4 @@
-"""What it takes to read the records that earlier versions wrote."""
+"""What it takes to read the records and checkpoints that earlier versions wrote."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -15,6 +15,7 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner, learner_class
 from jaxrl_offline.learners.fqe import FQE
+from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog, Counts
 
@@ -25,7 +26,7 @@ OLDER_SIZES = ("alphabet_sizes", "states")
 def with_newer_settings(learner: Mapping[str, Any]) -> dict[str, Any]:
     """Return a stored learner's config with the settings that its class has gained since.
 
-    A new setting's default is what the learner did before, which is also how `restore` opens such a run.
+    Each has the value that makes the learner do what it did before.
     """
     name = learner.get("name", "")
     try:
@@ -40,7 +41,22 @@ def default_settings(cls: type[Learner]) -> dict[str, Any]:
     required: dict[str, Any] = {
         each.name: None for each in fields(cls) if each.default is MISSING and each.default_factory is MISSING
     }
-    return settings_of(cls(**required))
+    # A default is what the learner did before it had the setting, but for LayerNorm, which some now use by default.
+    return settings_of(cls(**required)) | ({"layer_norm": False} if issubclass(cls, NeuralLearner) else {})
+
+
+def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint's arrays under today's names. Before run format 4, a `Trainable` held only Adam's state."""
+    renamed = {}
+    for name, array in arrays.items():
+        owner, adam, part = name.partition(".adam.")
+        if not adam or not any(f"{other}.".startswith(f"{owner}.model.") for other in arrays):
+            renamed[name] = array
+            continue
+        renamed[f"{owner}.optimizer_state.0.{part}"] = array
+        if part == "count":
+            renamed[f"{owner}.updates_done"] = array
+    return renamed
 
 
 def with_older_sizes(data: Any) -> Any:

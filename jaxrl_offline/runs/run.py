@@ -17,7 +17,7 @@ from jaxrl_offline.learners import LEARNERS, Learner, learner_config, learner_fr
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.provenance import Provenance, Verdict, with_provenance
 from jaxrl_offline.runs.folder import RECORD, RunFolder
-from jaxrl_offline.runs.migrations import default_settings
+from jaxrl_offline.runs.migrations import default_settings, with_newer_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
 from jaxrl_offline.settings import Count, Fraction, parse_settings, settings_of, validated
@@ -198,7 +198,10 @@ def restore(
     step = step or steps[-1]
     record, metrics = folder.record_and_metrics(step)
 
-    learner = learner_from_config(record.learner) if learner is None else _handed_over(learner, record, folder.path)
+    if learner is None:
+        learner = learner_from_config(with_newer_settings(record.learner))
+    else:
+        learner = _handed_over(learner, record, folder.path)
     sweep = Sweep.of(learner, record.settings, record.resolved)
     try:
         prepared = [record.data.prepared_shapes(group) for group in range(len(sweep.groups))]
@@ -239,7 +242,7 @@ def _handed_over(given: Learner | type[Learner], record: RunRecord, path: Path) 
     cls = given if isinstance(given, type) else type(given)
     if not issubclass(cls, Learner):
         raise InputError(f"restore's learner must be a learner or its class, not {shortened(repr(given))}.")
-    stored = dict(record.learner)
+    stored = default_settings(cls) | record.learner
     name = stored.pop("name")
     # A class may have moved to another module. The short name of a shipped learner stands for that learner alone.
     has_the_name = name.replace(":", ".").rpartition(".")[2] == cls.__name__ if ":" in name else name == cls.name
@@ -248,7 +251,7 @@ def _handed_over(given: Learner | type[Learner], record: RunRecord, path: Path) 
     if isinstance(given, type):
         return parse_settings(cls, stored, prefix="learner.")
 
-    own, stored = settings_of(validated(given, prefix="learner.")), default_settings(cls) | stored
+    own = settings_of(validated(given, prefix="learner."))
     left_open = [key for key, value in own.items() if value is None and cls.defines("resolved")]
     from_the_run = {key: stored[key] for key in (*left_open, *(record.settings.sweep or ())) if key in own}
     for key, value in stored.items():

@@ -17,6 +17,7 @@ from jaxrl_offline.envs.rollouts import tracked_metrics
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.runs.folder import RunFolder
+from jaxrl_offline.runs.migrations import default_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
 from jaxrl_offline.settings import Count, Seed, TrialCount, settings_of, validated, validating
@@ -100,10 +101,8 @@ def train(
     callbacks.check(folder, len(trials.trials))
     log = _checked_log(as_buffer(data), trials, settings)
 
-    resolved = None
-    if learner.defines("resolved"):
-        learner, resolved = _resolved(learner, log, settings, folder)
-        trials = Sweep.of(learner, settings, resolved)
+    learner, resolved = resolve_open_settings(learner, log, settings, folder)
+    trials = Sweep.of(learner, settings, resolved)
     settings = with_defaults(settings, learner, folder)
     prepared = _prepared(trials, log)
 
@@ -176,7 +175,7 @@ def _checked_log(log: ReplayBuffer, trials: Sweep, settings: RunSettings) -> Rep
     return log
 
 
-def _resolved(
+def resolve_open_settings(
     learner: Learner, log: ReplayBuffer, settings: RunSettings, folder: RunFolder | None
 ) -> tuple[Learner, Resolved]:
     """Let each combination of the sweep choose its open settings from the log, as it would in a run of its own.
@@ -184,6 +183,8 @@ def _resolved(
     Returns:
         The first combination's learner, and each combination's values of the settings in which their choices differ.
     """
+    if not learner.defines("resolved"):
+        return learner, None
     time_limit = None
     if settings.env:
         from jaxrl_offline.envs.spaces import time_limit_of
@@ -192,7 +193,10 @@ def _resolved(
     earlier = folder.earlier_record_unless_free() if folder else None
 
     def choices_of(index: int, open_learner: Learner) -> dict[str, Any]:
-        stored = earlier.learner | dict(enumerate(earlier.resolved or ())).get(index, {}) if earlier else {}
+        stored = {}
+        if earlier:
+            stored = default_settings(type(learner)) | earlier.learner
+            stored |= dict(enumerate(earlier.resolved or ())).get(index, {})
         kept = {name: stored.get(name) for name in learner.kept_on_resume if getattr(open_learner, name) is None}
         return settings_of(validated(varied(open_learner, kept).resolved(log, time_limit), prefix="learner."))
 

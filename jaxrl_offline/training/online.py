@@ -30,7 +30,7 @@ from jaxrl_offline.training.experience import FILE, Experience
 from jaxrl_offline.training.exploration import Exploration
 from jaxrl_offline.training.growing_log import GrowingSource
 from jaxrl_offline.training.loop import with_defaults
-from jaxrl_offline.training.offline import fit_run
+from jaxrl_offline.training.offline import fit_run, resolve_open_settings
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.protocol import check_pure_functions, checked_learner
 
@@ -190,18 +190,18 @@ def train_beside(
     if not isinstance(online, OnlineRun):
         raise InputError("train_beside needs what train_online returns. Repeating that call reopens a finished run.")
     learner, agent = checked_learner(learner), online.run.record
-    _check_follows_a_growing_log(
-        learner, online.experience.blank_log().replace(path=agent.settings.env), online.logs[0]
-    )
     first_seed = agent.settings.first_seed + agent.settings.seeds if first_seed is None else first_seed
     changes = {"first_seed": first_seed, "steps": online.run.step}
     settings = parse_settings(RunSettings, settings_of(agent.settings) | changes)
+    folder, blank = RunFolder.for_output(out), online.experience.blank_log().replace(path=agent.settings.env)
+    if not learner.needs_whole_log:
+        learner, _ = resolve_open_settings(learner, online.logs[0], settings, folder)
+    _check_follows_a_growing_log(learner, blank, online.logs[0])
     followed = {AGENTS + key: value for key, value in agent.learner.items()}
     followed["agent's first seed"] = agent.settings.first_seed
     record = RunRecord.of(learner, online.logs[0], settings, online=settings_of(online.exploration) | followed)
     record = replace(record, data=agent.data)
 
-    folder = RunFolder.for_output(out)
     if _latest_step(folder) > online.run.step:
         raise InputError(f"{out} is past the agent's step {online.run.step:,}. Choose another out.")
     with folder.writing(record) if folder else nullcontext():
@@ -217,7 +217,7 @@ def _check_follows_a_growing_log(learner: Learner, blank: ReplayBuffer, example:
         blank: A log with the environment's columns and actions.
         example: One of the agent's finished logs, if there is one yet.
     """
-    reads_a_summary = learner.needs_whole_log or learner.defines("resolved")
+    reads_a_summary = learner.needs_whole_log or (example is None and learner.defines("resolved"))
     if not reads_a_summary:
         learner.check(blank)
         reads_a_summary = example is not None and not isinstance(learner.prepared(example), ReplayBuffer)

@@ -10,7 +10,7 @@ from jaxrl_offline.errors import InputError, check_known, shortened
 from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
 from jaxrl_offline.settings import Count, Seed, TrialCount, parse_settings
 from jaxrl_offline.trials.safe_yaml import MAX_SIZE, parse_yaml
-from jaxrl_offline.user_code import import_module, is_reference
+from jaxrl_offline.user_code import is_reference, load
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ def resolve_config(values: dict[str, Any]) -> TrainConfig:
 
 
 def _import_named_modules(value: Any) -> None:
-    """Import the module of each `MODULE:NAME` among some values. Only what the user typed may be passed here."""
+    """Load each `MODULE:NAME` among some values. Only what the user typed may be passed here."""
     if is_reference(value):
-        import_module(value.partition(":")[0])
+        load(value)
     elif isinstance(value, list):
         for item in value:
             _import_named_modules(item)

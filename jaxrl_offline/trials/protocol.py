@@ -11,8 +11,9 @@ import numpy as np
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError, shortened
-from jaxrl_offline.learners.base import Learner, forget_traces_of_users_learners
+from jaxrl_offline.learners.base import Learner
 from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
+from jaxrl_offline.pytree import forget_traces_of_users_code
 from jaxrl_offline.settings import validated
 from jaxrl_offline.trials.chunk import for_devices
 
@@ -43,8 +44,8 @@ def checked_learner(learner: AnyLearner) -> AnyLearner:
     for name in _traced_settings(learner):
         if not all(isinstance(leaf, int | float | np.number) for leaf in jax.tree.leaves(getattr(learner, name))):
             raise _must_be_static(learner, name, "is not a number")
-    if not cls.is_shipped():
-        forget_traces_of_users_learners()
+    if learner._runs_users_code():
+        forget_traces_of_users_code()
         forget_traces_of_users_policies()
     return learner
 
