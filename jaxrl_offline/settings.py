@@ -91,7 +91,7 @@ def validating(function: Callable[P, T]) -> Callable[P, T]:
     def arguments_of(*arguments: Any, **keywords: Any) -> Any:
         return arguments, keywords
 
-    checked = validate_call(arguments_of, config=ConfigDict(arbitrary_types_allowed=True, defer_build=True))
+    checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True, defer_build=True))(arguments_of)
 
     @functools.wraps(function)
     def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:

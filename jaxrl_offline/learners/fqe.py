@@ -150,18 +150,18 @@ class FQE(NeuralLearner[FQEState]):
             value_scale=np.float32(max(returns.std(), 1)),
         )
 
-    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: FQEInputs) -> FQEState:
-        if not isinstance(inputs, FQEInputs):
-            raise InputError("FQE needs the policy to evaluate. Use fit_q, or pass it the result of fqe_inputs.")
+    def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: FQEInputs | None = None) -> FQEState:
+        _required(inputs)
         size, time_features = buffer.action_space.size, TIME_FEATURES if self.horizon else 0
         outputs, action_inputs = (size, 0) if isinstance(buffer.action_space, Discrete) else (1, size)
         q = self.make_network(key, buffer, outputs, time_features + action_inputs, normalized=True, precision="highest")
         return FQEState(self.trainable(q), target_q=q)
 
     def step(
-        self, key: PRNGKeyArray, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs
+        self, key: PRNGKeyArray, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs | None = None
     ) -> tuple[FQEState, Metrics]:
-        buffer, inputs = jax.tree.map(jnp.asarray, (buffer, inputs))  # A caller's `jit` may close over NumPy arrays.
+        # A caller's `jit` may close over NumPy arrays.
+        buffer, inputs = jax.tree.map(jnp.asarray, buffer), _required(jax.tree.map(jnp.asarray, inputs))
         row_key, time_key = jax.random.split(key)
         rows = buffer.sample_rows(row_key, self.batch_size, inputs.bootstrap_counts)
         batch, steps_left = self._timed_batch(time_key, buffer, rows)
@@ -230,9 +230,9 @@ class FQE(NeuralLearner[FQEState]):
             outputs = q(*features, actions)[:, 0]
         return inputs.value_offset * share_left + inputs.value_scale * outputs
 
-    def measure(self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs) -> Metrics:
+    def measure(self, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs | None = None) -> Metrics:
         """Return the metric `estimate`: the mean value of the episodes' first states, in the user's units."""
-        scaling = buffer.scaling
+        scaling, inputs = buffer.scaling, _required(inputs)
 
         def first_value(observation_and_actions: tuple[Array, Array]) -> Array:
             observation, actions = observation_and_actions
@@ -302,3 +302,9 @@ class FQE(NeuralLearner[FQEState]):
         corrections = np.repeat(tails - through_the_log[buffer.last_rows + 1], buffer.episode_lengths)
         rows_left = np.repeat(buffer.episode_lengths, buffer.episode_lengths) - time_steps(buffer)
         return through_the_log[:-1] + gamma**rows_left * corrections
+
+
+def _required(inputs: FQEInputs | None) -> FQEInputs:
+    if not isinstance(inputs, FQEInputs):
+        raise InputError("FQE needs the policy to evaluate. Use fit_q, or pass it the result of fqe_inputs.")
+    return inputs

@@ -136,7 +136,7 @@ def _check_same_layout(before: Any, after: Any, method: str) -> None:
             raise InputError(
                 f"{method} changes state{place} from {old.get(place, 'absent')} to {new.get(place, 'absent')}. {rule}"
             )
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         raise InputError(f"{method} changes a container or a static field of the state. {rule}")
 
 
