@@ -1,9 +1,12 @@
 """Setting types with their ranges, and validation of the dataclasses that declare them."""
 
+import ast
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 from flax import struct
@@ -105,6 +108,33 @@ def validating(function: Callable[P, T]) -> Callable[P, T]:
         return function(*arguments, **keywords)
 
     return wrapper
+
+
+class DocstringWithSettings:
+    """This stands in for a dataclass's `__doc__`, and adds what each setting means, so that `help` shows that.
+
+    Python keeps no docstring of a field, so they are read from the source, and only when somebody asks.
+    """
+
+    def __init__(self, docstring: str | None) -> None:
+        self.docstring = inspect.cleandoc(docstring or "")
+
+    def __get__(self, instance: Any, cls: type) -> str:
+        meanings = {name: text for base in reversed(cls.__mro__) for name, text in _field_docstrings(base)}
+        entries = (f"{field.name}: {meanings.get(field.name, '')}" for field in dataclasses.fields(cls))
+        lines = (textwrap.fill(entry, 110, initial_indent=" " * 4, subsequent_indent=" " * 8) for entry in entries)
+        return "\n".join([self.docstring, "", "Settings:", *lines])
+
+
+def _field_docstrings(cls: type) -> Iterator[tuple[str, str]]:
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(cls))).body[0]
+    except (OSError, TypeError):  # It is built in, or was typed at a prompt.
+        return
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield name, " ".join(text.split())
 
 
 def _values_of(instance: Any) -> dict[str, Any]:

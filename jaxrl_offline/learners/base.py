@@ -1,5 +1,7 @@
 """The learner protocol. A learner knows nothing of seeds, devices or disks."""
 
+from __future__ import annotations
+
 import inspect
 import logging
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
@@ -15,7 +17,7 @@ from jaxrl_offline.data.naming import column_names
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.pytree import PyTreeNode
-from jaxrl_offline.settings import Fraction
+from jaxrl_offline.settings import DocstringWithSettings, Fraction
 from jaxrl_offline.user_code import name_of
 
 logger = logging.getLogger(__name__)
@@ -66,7 +68,8 @@ class Learner(PyTreeNode, Generic[State]):
     """The discount."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
+        super().__init_subclass__(**options | {"kw_only": True})  # Inheritance decides their order, so nobody knows it.
+        cls.__doc__ = DocstringWithSettings(cls.__doc__)  # type: ignore[assignment]
         if "name" not in vars(cls):
             cls.name = name_of(cls)
         declared = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}

@@ -1,5 +1,7 @@
 """Behavioural cloning: predict the logged action, whatever its reward."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import chex

@@ -1,5 +1,7 @@
 """Batch-constrained Q-learning for continuous actions. Inside the networks, actions lie in [-1, 1]."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import ClassVar
 

@@ -1,5 +1,7 @@
 """Batch-constrained Q-learning on a table."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 from jaxtyping import Array, Bool

@@ -1,5 +1,7 @@
 """Conservative Q-learning for continuous actions: soft actor-critic, with a penalty on actions that the log lacks."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import partial

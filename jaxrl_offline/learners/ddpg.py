@@ -1,5 +1,7 @@
 """Deep deterministic policy gradient. Nothing keeps it near the log, so on a fixed one it is a warning, not a tool."""
 
+from __future__ import annotations
+
 from typing import ClassVar, Self
 
 import jax

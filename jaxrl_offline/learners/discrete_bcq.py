@@ -1,5 +1,7 @@
 """Batch-constrained Q-learning for discrete actions."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import chex

@@ -1,5 +1,7 @@
 """Conservative Q-learning for discrete actions: double DQN, with a penalty on the actions that the log lacks."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

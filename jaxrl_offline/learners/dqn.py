@@ -1,5 +1,7 @@
 """Deep Q-learning. Each continuous dimension is cut into bins, and gets Q values of its own."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

@@ -4,6 +4,8 @@ The evaluated policy enters only through `FQEInputs`, as its actions at the log'
 evaluate another policy, or another bootstrap resample of the log, in the same compiled step.
 """
 
+from __future__ import annotations
+
 import math
 from typing import ClassVar, Literal, Self
 

@@ -1,5 +1,7 @@
 """Fitted Q iteration for discrete actions."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax.numpy as jnp

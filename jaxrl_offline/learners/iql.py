@@ -1,5 +1,7 @@
 """Implicit Q-learning, which never asks its critics about an action that was not logged."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

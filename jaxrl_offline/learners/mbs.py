@@ -1,5 +1,7 @@
 """Q iteration within the marginalised support of the log."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax.numpy as jnp

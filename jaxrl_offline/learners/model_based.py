@@ -1,5 +1,7 @@
 """Planning in the count model."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax.numpy as jnp

@@ -1,5 +1,7 @@
 """What the neural learners share: their networks and optimiser as settings, and one way to build and update them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar, cast
@@ -26,7 +28,7 @@ Loss: TypeAlias = tuple[Float[Array, ""], Metrics]
 """A loss method returns the number to minimise, and the metrics to report."""
 
 
-class NeuralLearner(Learner[State], kw_only=True):
+class NeuralLearner(Learner[State]):
     """A neural learner builds its networks from its settings, and trains each by gradient steps on a loss.
 
     A loss is a pure method `loss(model, state, batch, key)`. It is differentiated in `model` alone, and a subclass may
@@ -145,7 +147,7 @@ class NeuralLearner(Learner[State], kw_only=True):
         return tuple(name for name in vars(self) if name.endswith("learning_rate"))
 
 
-class TDLearner(NeuralLearner[State], kw_only=True):
+class TDLearner(NeuralLearner[State]):
     """A temporal-difference learner fits values to Bellman targets, which it takes from n logged steps."""
 
     n_step: ReturnSteps = static(1)
@@ -162,7 +164,7 @@ class TDLearner(NeuralLearner[State], kw_only=True):
         return buffer.sample(key, self.batch_size, self.n_step)
 
 
-class TargetNetworkLearner(TDLearner[State], kw_only=True):
+class TargetNetworkLearner(TDLearner[State]):
     """This kind of learner takes its Bellman targets from copies of its networks that follow them slowly."""
 
     target_rate: Rate = 0.005
@@ -173,7 +175,7 @@ class TargetNetworkLearner(TDLearner[State], kw_only=True):
         return optax.incremental_update(model, target, self.target_rate)
 
 
-class ActorCriticLearner(TargetNetworkLearner[State], kw_only=True):
+class ActorCriticLearner(TargetNetworkLearner[State]):
     """An actor-critic learns an ensemble of Q functions of continuous actions, which it keeps as `state.critics`.
 
     Inside the networks, actions lie in [-1, 1].

@@ -1,5 +1,7 @@
 """Safe policy improvement with baseline bootstrapping."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax.numpy as jnp

@@ -1,5 +1,7 @@
 """What the tabular learners share: value iteration on the count model, under each one's own rule of choice."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

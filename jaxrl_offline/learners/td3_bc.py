@@ -1,5 +1,7 @@
 """TD3 with a cloning term in the actor's loss."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import ClassVar, Self, TypeVar
 

@@ -1,5 +1,7 @@
 """Cloning with BCQ's generative model alone."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import ClassVar
 
