@@ -25,7 +25,8 @@ def uphill_log():
         (jo.BC(**SMALL), -0.2, 0.2),
         (jo.VAEBC(**SMALL), -1, 1),
         (jo.IQL(**SMALL), 0.5, 1),  # The mean under weights exp(3 x 1.73 x offset) is 0.81.
-        (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3), -1, 1),
+        (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3, penalty_weight=1), 0.25, 1),  # More than cloning.
+        (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3, penalty_weight=0), 5, 15),
         (jo.TD3BC(**SMALL, value_weight=0.002), 0.05, 1),
         (jo.DDPG(**SMALL), 5, 15),
     ],
