@@ -225,6 +225,8 @@ def parameter_help(parameter: Any) -> str:
 
 def literal(value: Any) -> str:
     """Write a value as in a config file."""
+    if callable(value):
+        return f"`{value.__module__.partition('.')[0]}:{value.__name__}`"
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
