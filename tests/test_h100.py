@@ -12,7 +12,7 @@ from workloads import workload
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners.neural import NeuralLearner
-from jaxrl_offline.ope import policy_calls
+from jaxrl_offline.ope.targets import policy_calls
 from jaxrl_offline.trials import footprint, policy_pass
 from jaxrl_offline.trials.placement import Placement
 from jaxrl_offline.trials.sweep import Sweep

@@ -1,3 +1,5 @@
+"""The command `evaluate`."""
+
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,7 +27,10 @@ def evaluate(
     ] = None,
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,
-    estimators: Annotated[str | None, Option(metavar="A,B", help=f"Among {_ESTIMATORS}. Default: all.")] = None,
+    estimators: Annotated[
+        str | None,
+        Option(metavar="A,B", help=f"Among {_ESTIMATORS}, or MODULE:CLASS for your own. Default: all the named ones."),
+    ] = None,
     signal: Annotated[Literal["reward", "cost"], Option(help="What to add up.")] = "reward",
     refits: Annotated[int | None, Option(help="Refit FQE on this many resamples, for its interval.")] = None,
     sensitivity: Annotated[
@@ -45,21 +50,25 @@ def evaluate(
     """Estimate what a policy is worth from a log alone."""
     from jaxrl_offline.learners.fqe import FQE
     from jaxrl_offline.ope import evaluation
+    from jaxrl_offline.ope.targets.subjects import data_for
     from jaxrl_offline.report.evaluation import evaluation_text
     from jaxrl_offline.runs.run import restore
     from jaxrl_offline.settings import settings_of
     from jaxrl_offline.trials.config import parse_overrides
+    from jaxrl_offline.user_code import is_reference, load
 
     if (run is None) == (target is None) or (run is None and step is not None):
         raise InputError("Name one policy: a run's folder (with any --step), or --target uniform, or --target 'pi_*'.")
     values = parse_overrides(assignments or [])
     check_known(values, [*_LOOP_SETTINGS, *(f"learner.{name}" for name in settings_of(FQE()))])
+    for name in filter(is_reference, values.values()):
+        load(name)
     steps = options.parse_horizon(horizon)
 
     subject = str(target) if run is None else restore(run, step)
     result = evaluation.evaluate(
         subject,
-        evaluation.data_for(subject, data, **reading),
+        data_for(subject, data, reading),
         gamma=gamma,
         horizon=steps,
         signal=signal,

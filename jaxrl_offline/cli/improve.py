@@ -1,3 +1,5 @@
+"""The command `improve`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 

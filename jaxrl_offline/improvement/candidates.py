@@ -17,14 +17,14 @@ MIN_UPDATES, MAX_UPDATES = 5000, 100_000
 
 @dataclass(frozen=True)
 class Family:
-    """Learners that train alike, and differ only in how they turn the state into a policy."""
+    """A family's learners train alike, and differ only in how they turn the state into a policy."""
 
     members: dict[str, Learner]
     steps: int
 
 
 def families(training: ReplayBuffer, objective: Objective, updates: int | None) -> list[Family]:
-    """`updates` is the networks' budget."""
+    """Return the candidates that suit a log. `updates` is the networks' budget, by default by the horizon."""
     gamma = _training_discount(training, objective)
     horizon = effective_horizon(gamma, math.inf, training)
     countable = are_countable(training, States.of(training).count)
@@ -49,7 +49,7 @@ def families(training: ReplayBuffer, objective: Objective, updates: int | None) 
 
 
 def _training_discount(training: ReplayBuffer, objective: Objective) -> float:
-    """Learners know no horizon, so where one cuts returns short, a discount stands in for it."""
+    """Return the discount to train with. Learners know no horizon, so it stands in for one that cuts returns short."""
     horizon, endless = objective.horizon, objective.gamma == 1 and not training.terminated[training.last_rows].all()
     if horizon and (endless or horizon < training.episode_lengths.max()):
         return min(objective.gamma, 1 - 1 / horizon)

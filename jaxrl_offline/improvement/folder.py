@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,45 @@ from pydantic import TypeAdapter, ValidationError
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.fingerprints import fingerprint
 from jaxrl_offline.errors import InputError
+from jaxrl_offline.improvement.verdict import Cost
+from jaxrl_offline.ope.folder import read_result
+from jaxrl_offline.ope.results import Estimate, Overlap
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.verdicts import RESULTS
+from jaxrl_offline.runs.verdicts import RESULTS, stored_verdict
 from jaxrl_offline.trials.hosts import on_first_host
 
 REQUEST = "request.json"
 OTHER_COLUMNS = "other_columns"
 """In a request, the hash of what the log's fingerprint leaves out. Every other key is the name of an option."""
+
+
+@dataclass(frozen=True)
+class StoredImprovement:
+    """A stored improvement is the part of an `Improvement` that a report shows."""
+
+    verdict: str
+    reason: str
+    gamma: float
+    horizon: int | None
+    baseline: Estimate
+    candidate: Estimate
+    gain: Estimate
+    chosen: str
+    overlap: Overlap
+    episodes: dict[str, int]
+    cost: Cost | None = None
+    minimize: bool = False
+
+
+def stored_improvement(folder: RunFolder) -> StoredImprovement | None:
+    """Return the result of `improve`, with the verdict that holds for the folder's latest checkpoint."""
+    if not (path := folder.path / RESULTS).exists():
+        return None
+    result = read_result(path, StoredImprovement, {})
+    latest = stored_verdict(folder, folder.read_record(), folder.latest_step())
+    assert latest
+    return replace(result, verdict=latest.verdict, reason=latest.reason)
 
 
 def check_folder(folder: RunFolder, request: dict[str, Any], training: ReplayBuffer) -> None:

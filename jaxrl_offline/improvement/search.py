@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import SkipValidation, TypeAdapter, ValidationError
 
 from jaxrl_offline.data.buffer import ReplayBuffer, sampling_units, select_episodes, unconfounded_part
 from jaxrl_offline.data.episodes import check_bellman_targets, check_first_states, logged_value, time_limit
@@ -19,34 +19,33 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.improvement.candidates import families
 from jaxrl_offline.improvement.folder import OTHER_COLUMNS, check_folder, holding
 from jaxrl_offline.improvement.verdict import Cost, CostLimit, promise, verdict_on
-from jaxrl_offline.ope.assessment import Assessment
-from jaxrl_offline.ope.behaviour import Behaviour
-from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY, logged_estimate
-from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.judgement import Request, judge
-from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Overlap, Sensitivity, assumptions
-from jaxrl_offline.ope.target_sources import policy_target
-from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.ope.conclusions import assumptions_text, evaluate_trial, logged_estimate
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.estimators import MOST_ROBUST
+from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
+from jaxrl_offline.ope.problem import OPEProblem
+from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Overlap, Sensitivity
+from jaxrl_offline.ope.targets.subjects import targets_of
+from jaxrl_offline.ope.targets.view import PolicyView
+from jaxrl_offline.ope.thresholds import MIN_UNITS_TO_SPLIT, PARTS
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import Verdict
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.run import Objective, Run, resolve_objective
+from jaxrl_offline.runs.run import Objective, Run, Trial, resolve_objective
 from jaxrl_offline.runs.verdicts import RESULTS
-from jaxrl_offline.settings import Finite, validated
+from jaxrl_offline.settings import Count, Finite, Fraction, Seed, validating
 from jaxrl_offline.training.loop import with_defaults
-from jaxrl_offline.training.offline import checked_learner, fit_run, train
+from jaxrl_offline.training.offline import fit_run, train
 from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.protocol import checked_learner
 
 logger = logging.getLogger(__name__)
-
-PARTS = ("training", "training", "validation", "test", "test")
-ROBUST = (TRAJECTORY[0], MARKOV[0])
 
 
 @dataclass(frozen=True)
 class Improvement:
-    """The verdict of `improve`, and the figures that it rests on."""
+    """An improvement is the verdict of `improve`, with the figures that it rests on."""
 
     verdict: str
     """`better`, `not_better` or `inconclusive`."""
@@ -60,40 +59,46 @@ class Improvement:
     max_cost: CostLimit
     """A number, `logged`, or None for no limit."""
     baseline: Estimate
+    """The logging policy's mean return on the test episodes."""
     candidate: Estimate
+    """The chosen policy's mean return, estimated from the test episodes."""
     gain: Estimate
-    """These three are from the test episodes."""
+    """The candidate less the baseline, paired by episode."""
     cost: Cost | None
-    """The same three of the cost, if the log has costs."""
+    """The same three estimates of the cost, if the log has costs."""
     chosen: str
+    """The name of the candidate that was tested."""
     estimator: str | None
+    """The primary estimator, if any had an interval."""
     overlap: Overlap
     sensitivity: Sensitivity | None
     propensities: str
     episodes: dict[str, int]
     validation_gains: dict[str, Estimate]
-    """By candidate. The chosen one's is flattered by the choice."""
+    """Each candidate's gain on the validation episodes. The chosen one's is flattered by the choice."""
     validation_costs: dict[str, Estimate]
     assumption: str
     step: int
-    """Of the checkpoint that was tested."""
+    """The step of the checkpoint that was tested."""
     run: Run = field(compare=False)
-    """Holds the policy that was tested."""
+    """The run that holds the tested policy."""
 
     def as_json(self) -> dict[str, Any]:
+        """Return the result as plain values, with the run's folder in place of the run."""
         return asdict(replace(self, run=str(self.run.path)))  # type: ignore[arg-type]
 
 
+@validating
 def improve(
-    data: ReplayBuffer | Data,
+    data: SkipValidation[ReplayBuffer | Data],
     *,
-    gamma: float | None = None,
-    horizon: float | None = None,
-    max_cost: float | str | None = None,
+    gamma: Fraction | None = None,
+    horizon: SkipValidation[float | None] = None,
+    max_cost: SkipValidation[float | str | None] = None,
     assume_unconfounded: bool = False,
-    steps: int | None = None,
-    seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
+    steps: Count | None = None,
+    seed: Seed = 0,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
     progress: bool = True,
 ) -> Improvement:
     """Look for a policy that beats the logged return, and say whether the log shows that it does.
@@ -109,8 +114,11 @@ def improve(
         seed: Fixes the split and the training.
         out: A folder for the tested policy and its verdict.
         progress: Whether to show progress bars.
+
+    Returns:
+        The verdict with its figures, and the run that holds the tested policy.
     """
-    settings, folder = validated(RunSettings(first_seed=seed, steps=steps)), RunFolder.for_output(out)
+    settings, folder = RunSettings(first_seed=seed, steps=steps), RunFolder.for_output(out)
     whole = as_buffer(data)
     buffer = unconfounded_part(whole, assume_unconfounded).replace(offline=None, part_of=fingerprint(whole))
     objective = resolve_objective(None, gamma, horizon, time_limit(buffer))
@@ -132,7 +140,7 @@ def improve(
     }
     if folder:
         check_folder(folder, request, not_tested)
-    if contradiction := Behaviour(Evidence(buffer, objective, seed)).contradiction:
+    if contradiction := BehaviourModel(OPEDataset(buffer, objective, seed)).contradiction:
         raise InputError(f"{buffer.name}: {contradiction}")
 
     training = select_episodes(buffer, parts == "training")
@@ -143,7 +151,7 @@ def improve(
         run = train(first, training, first_seed=seed, steps=family.steps, progress=progress)
         for name, learner in family.members.items() if run.trials[0].status != "failed" else ():
             policy, recipes[name] = learner.policy(run.state()), (learner, family.steps)
-            gains[name], costs[name] = _gain(_judged(policy, validation.rewards)), validation.cost_of(policy)
+            gains[name], costs[name] = _gain(_evaluated(policy, validation.rewards)), validation.cost_of(policy)
     if not gains:
         raise InputError(f"{buffer.name}: every candidate turned non-finite. Look for extreme values with inspect.")
     shrinkage = (PARTS.count("validation") / PARTS.count("test")) ** 0.5
@@ -163,9 +171,11 @@ def improve(
     with holding(folder, record, request) if folder else nullcontext():
         run = fit_run(learner, [prepared], record, folder, progress)
         test, policy = _HeldOut.of(select_episodes(buffer, parts == "test"), objective, seed), run.policy()
-        tested, cost = _judged(policy, test.rewards, sensitivity=True), test.cost_of(policy)
+        tested, cost = _evaluated(policy, test.rewards, sensitivity=True), test.cost_of(policy)
         verdict, reason, needed = verdict_on(_gain(tested), tested.overlap, buffer.episodes, minimize, cost, limit)
-        assumption = assumptions(test.rewards.source, [tested.primary, cost.estimator if cost else None])
+        assumption = assumptions_text(
+            test.rewards.source, MOST_ROBUST, [tested.primary, cost.estimator if cost else None]
+        )
         reason = f"{reason} {assumption}"
         result = Improvement(
             verdict=verdict,
@@ -175,7 +185,7 @@ def improve(
             horizon=objective.horizon,
             minimize=minimize,
             max_cost=limit,
-            baseline=logged_estimate(test.rewards.evidence),
+            baseline=logged_estimate(test.rewards.dataset),
             candidate=_value(tested),
             gain=_gain(tested),
             cost=cost,
@@ -198,24 +208,24 @@ def improve(
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """Episodes on which policies are judged, once for their rewards and once for any costs."""
+    """Policies are evaluated on these held-out episodes, once for their rewards and once for any costs."""
 
-    rewards: Behaviour
-    costs: Behaviour | None
+    rewards: BehaviourModel
+    costs: BehaviourModel | None
 
     @classmethod
     def of(cls, part: ReplayBuffer, objective: Objective, seed: int) -> Self:
-        rewards = Behaviour(Evidence(part, objective, seed))
+        rewards = BehaviourModel(OPEDataset(part, objective, seed))
         if part.costs is None:
             return cls(rewards, None)
         of_costs = part.replace(scaling=part.scaling.replace(minimize=True)).with_rewards(part.costs)
-        return cls(rewards, Behaviour(Evidence(of_costs, objective, seed, seen_rewards=part.rewards)))
+        return cls(rewards, BehaviourModel(OPEDataset(of_costs, objective, seed, seen_rewards=part.rewards)))
 
     def cost_of(self, policy: Policy) -> Cost | None:
         if self.costs is None:
             return None
-        trial = _judged(policy, self.costs)
-        return Cost(logged_estimate(self.costs.evidence), _value(trial), _gain(trial), trial.primary)
+        trial = _evaluated(policy, self.costs)
+        return Cost(logged_estimate(self.costs.dataset), _value(trial), _gain(trial), trial.primary)
 
 
 def _cost_limit(max_cost: float | str | None, buffer: ReplayBuffer) -> CostLimit:
@@ -248,21 +258,21 @@ def _check(buffer: ReplayBuffer, objective: Objective) -> None:
             f"--horizon {cut.min(initial=buffer.steps)}, or --episode-end terminal if the episodes really end there. "
             "Otherwise use train and evaluate, whose Markov estimators continue past time-outs."
         )
-    if (units := sampling_units(buffer).max() + 1) < 2 * len(PARTS):
-        raise InputError(f"{buffer.name} has {units} episode(s) or group(s). Splitting it needs {2 * len(PARTS)}.")
+    if (units := sampling_units(buffer).max() + 1) < MIN_UNITS_TO_SPLIT:
+        raise InputError(f"{buffer.name} has {units} episode(s) or group(s). Splitting it needs {MIN_UNITS_TO_SPLIT}.")
 
 
-def _judged(policy: Policy, behaviour: Behaviour, sensitivity: bool = False) -> EvaluatedTrial:
-    evidence = behaviour.evidence
-    target = policy_target(policy, evidence, PolicyView(evidence.buffer.action_space), evidence.seed)
-    request = Request(ROBUST, sensitivity=sensitivity, higher_is_better=not evidence.buffer.scaling.minimize)
-    return EvaluatedTrial(0, None, {}, "ok", **judge(Assessment(behaviour, target), request))
+def _evaluated(policy: Policy, behaviour: BehaviourModel, sensitivity: bool = False) -> EvaluatedTrial:
+    dataset = behaviour.dataset
+    (target,) = targets_of([policy], dataset, PolicyView(dataset.buffer.action_space))
+    problem, minimize = OPEProblem(behaviour, target), dataset.buffer.scaling.minimize
+    return evaluate_trial(Trial(0, None, {}, "ok"), problem, MOST_ROBUST, minimize=minimize, sensitivity=sensitivity)
 
 
 def _gain(trial: EvaluatedTrial) -> Estimate:
-    last = trial.estimates[ROBUST[-1]]
+    last = trial.estimates[MOST_ROBUST[-1].name]
     return trial.gain or Estimate(refused=last.refused or last.withheld)
 
 
 def _value(trial: EvaluatedTrial) -> Estimate:
-    return trial.estimates[trial.primary or ROBUST[-1]]
+    return trial.estimates[trial.primary or MOST_ROBUST[-1].name]

@@ -6,21 +6,15 @@ from typing import Literal, TypeAlias
 
 from scipy.special import ndtri
 
-from jaxrl_offline.ope import rules
-from jaxrl_offline.ope.intervals import TAIL
 from jaxrl_offline.ope.results import Estimate, Overlap
+from jaxrl_offline.ope.thresholds import COST_ROUNDING, MAX_GROWTH, MAX_UNSUPPORTED, MIN_ESS, POWER, TAIL
 
 CostLimit: TypeAlias = float | Literal["logged"] | None
-
-POWER = 0.8
-MAX_GROWTH = 1000
-ROUNDING = 1e-5
-"""The share of the logged cost by which rounding may put an equal cost over its limit."""
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The mean cost of an episode, under the discount and horizon of the return."""
+    """A cost holds estimates of an episode's mean cost, under the discount and horizon of the return."""
 
     baseline: Estimate
     candidate: Estimate
@@ -30,7 +24,7 @@ class Cost:
 
     def slack(self, limit: float | Literal["logged"]) -> Estimate:
         """Return how far the candidate's cost is below the limit."""
-        rounding = ROUNDING * abs(self.baseline.value or 0) + 1e-12
+        rounding = COST_ROUNDING * abs(self.baseline.value or 0) + 1e-12
         if limit == "logged":
             return _subtracted_from(rounding, self.gain)
         return _subtracted_from(limit + rounding, self.candidate)
@@ -51,10 +45,10 @@ def verdict_on(
     """
     if gain.low is None:
         reason = f"The test episodes cannot tell what the candidate is worth. {gain.refused}"
-        too_few = 0 < (ess := overlap.marginal_ess or 0) < rules.MIN_ESS
-        if (overlap.unsupported_share or 0) > rules.MAX_UNSUPPORTED or not too_few:
+        too_few = 0 < (ess := overlap.marginal_ess or 0) < MIN_ESS
+        if (overlap.unsupported_share or 0) > MAX_UNSUPPORTED or not too_few:
             return "inconclusive", reason, None
-        return _inconclusive(reason, 2 * rules.MIN_ESS / ess, episodes)
+        return _inconclusive(reason, 2 * MIN_ESS / ess, episodes)
 
     margins = _margins(gain, minimize, cost, limit)
     outcomes = [_outcome(margin) for margin in margins]
@@ -87,10 +81,10 @@ def promise(
     has no limit. The others come after, by how near they are to passing the harder of their two tests.
 
     Args:
-        gain: On the validation episodes.
+        gain: The gain on the validation episodes.
         minimize: Whether a lower return is better.
-        cost: On the validation episodes, if the log has costs.
-        limit: On that cost.
+        cost: The cost on the validation episodes, if the log has costs.
+        limit: The limit on that cost.
         shrinkage: How wide the test's intervals will be beside these, as it has more episodes.
     """
     lower_ends, ratios = [], []

@@ -1,8 +1,9 @@
 """Rank a sweep's settings by one estimator, since different ones err differently."""
 
 from collections import Counter
+from operator import attrgetter
 
-from jaxrl_offline.ope.estimators import MARKOV, TRAJECTORY
+from jaxrl_offline.ope.estimators import ESTIMATORS
 from jaxrl_offline.ope.results import EvaluatedTrial
 from jaxrl_offline.runs.ranking import Ranking, ranking, with_ties, without_ranks
 
@@ -16,7 +17,8 @@ def estimated_ranking(subject: object, rows: list[EvaluatedTrial], own_data: boo
         # Where others have an interval, a value without one has too little behind it.
         values = [None if row.estimates[name].low is None else row.estimates[name].value for row in rows]
     else:
-        candidates = [name for name in ("fqe", *MARKOV, *TRAJECTORY) if name in rows[0].estimates]
+        shipped = sorted(ESTIMATORS.values(), key=attrgetter("last_resort", "markov", "priority"), reverse=True)
+        candidates = [each.name for each in shipped if each.name in rows[0].estimates] or list(rows[0].estimates)
         name = max(candidates, key=lambda name: sum(row.estimates[name].value is not None for row in rows))
         values = [row.estimates[name].value for row in rows]
     result = ranking(subject, f"{name} estimate{_IN_SAMPLE * own_data}", values, lowest_first=minimize)

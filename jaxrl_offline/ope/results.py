@@ -1,51 +1,37 @@
 """What an evaluation reports. `dataclasses.asdict` of it is the command line's JSON."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from jaxrl_offline.runs.ranking import Ranking, SeedMean
 from jaxrl_offline.runs.run import Trial
 
-RESULTS = "evaluation.json"
 NO_CONFOUNDING = "This assumes no hidden confounding: the observations hold all that drove the logged actions."
 
 
-def assumptions(propensities: str | None, primaries: Collection[str | None], unknown_origin: bool = False) -> str:
-    """Return the sentences that say what conclusions rest on.
-
-    Args:
-        propensities: Where the propensities came from.
-        primaries: The estimators that were primary.
-        unknown_origin: Whether the policy does not show which data it was made from.
-    """
-    parts = [NO_CONFOUNDING]
-    if propensities not in (None, "logged", "counts"):
-        parts.append("It also assumes that the estimated propensities or the value model are about right.")
-    if {"marginal_dr", "model", "lstd", "fqe"} & set(primaries):
-        parts.append("The estimator takes the observation for the whole state.")
-    if unknown_origin:
-        parts.append("Intervals and bounds need an independent log: one not used to fit, tune or choose the policy.")
-    return " ".join(parts)
+class Refusal(Exception):
+    """A refusal says why the log cannot give an array that an estimator reads. It becomes that estimator's result."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimate is a value with its interval, or the reason why one or both are missing."""
+
     value: float | None = None
     low: float | None = None
     high: float | None = None
-    """With `low`, a 95% interval."""
+    """`low` and `high` are the ends of a 95% interval."""
     refused: str | None = None
     """Why there is no value."""
     withheld: str | None = None
     """Why a value has no interval."""
     interval: str | None = None
-    """`approximate`, if there is one."""
+    """The kind of interval, `approximate`, if there is one."""
     standard_error: float | None = None
 
 
 @dataclass(frozen=True)
 class Bound:
-    """One-sided, at 97.5%: the value is no worse than this."""
+    """A bound is a value that the policy is no worse than, with a confidence of 97.5%."""
 
     value: float
     kind: str
@@ -55,19 +41,28 @@ class Bound:
 
 @dataclass(frozen=True)
 class Unsupported:
+    """This is a place where the policy takes an action that the log does not show there."""
+
     observation: str
     action: str
     share: float
+    """About the share of the policy's episodes, discounted, that do so."""
 
 
 @dataclass(frozen=True)
 class Overlap:
+    """The overlap says how well the log covers what the policy does."""
+
     ess: float | None = None
+    """The effective sample size of the episodes' importance weights. None if the policy states no density."""
     mean_weight: float | None = None
+    """The mean of those weights, which should be about 1."""
     largest_share: float | None = None
-    """These three are of whole episodes' weights, and None where the policy states no density."""
+    """The largest weight's share of their sum."""
     marginal_ess: float | None = None
+    """The effective sample size of the occupancy weights, in episodes."""
     unsupported_share: float | None = None
+    """About the share of the policy's episodes that take an action which the log does not show."""
     unsupported: list[Unsupported] = field(default_factory=list)
     action_distance: float | None = None
     """For continuous actions: to the nearest one logged in a similar state, as a share of half their range."""
@@ -75,7 +70,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Confounded:
-    """The range of the gain, if something hidden changed the odds of each logged action by up to this factor."""
+    """This is the range of the gain if something hidden changed each logged action's odds by up to a factor."""
 
     odds_factor: float
     low: float
@@ -84,6 +79,8 @@ class Confounded:
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """The sensitivity says how much hidden confounding would overturn the comparison with the log."""
+
     overturned_at: float | None = None
     """The smallest odds factor at which the gain's interval may hold 0. None with a `refused`, or above the search."""
     ranges: list[Confounded] = field(default_factory=list)
@@ -92,6 +89,8 @@ class Sensitivity:
 
 @dataclass(frozen=True)
 class EvaluatedTrial(Trial):
+    """An evaluated trial holds all that is said of one policy."""
+
     estimates: dict[str, Estimate] = field(default_factory=dict)
     primary: str | None = None
     """The estimate to go by."""
@@ -104,6 +103,8 @@ class EvaluatedTrial(Trial):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An evaluation holds each trial's estimates, with the value that they estimate and what they assume."""
+
     gamma: float
     horizon: int | None
     """None is infinite."""
@@ -131,5 +132,5 @@ class Evaluation:
 
     @property
     def lower_is_better(self) -> bool:
-        """Whether a bound is an upper one. Earlier run formats say so only by their signal."""
+        """Return whether a bound is an upper one. Earlier run formats say so only by their signal."""
         return self.minimize or self.signal == "cost"

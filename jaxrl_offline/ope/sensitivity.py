@@ -2,50 +2,55 @@
 
 import numpy as np
 
-from jaxrl_offline.ope.assessment import Assessment
-from jaxrl_offline.ope.estimators import Finding, gain
+from jaxrl_offline.ope.estimators.base import CheckedResult
+from jaxrl_offline.ope.intervals import paired_gain
+from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.results import Confounded, Sensitivity
+from jaxrl_offline.ope.thresholds import MAX_ODDS_FACTOR
 
 SHOWN_FACTORS = (1.0, 1.05, 1.2, 1.5, 2.0)
-MAX_FACTOR = 100
 BISECTIONS = 16
 _MAX_LOG_SCALE = 100
 
 
-def sensitivity(found: Finding | None, assessment: Assessment) -> Sensitivity:
-    """`found` is the primary estimate."""
-    if assessment.target.table is None:
+def sensitivity_of(primary: CheckedResult | None, problem: OPEProblem) -> Sensitivity:
+    """Find the smallest factor on the odds of the logged actions at which the primary estimate's gain may be 0."""
+    if problem.target.table is None:
         return Sensitivity(refused="The analysis is of the odds of discrete actions.")
-    if found is None or assessment.evidence.logged_value is None:
+    if primary is None or problem.dataset.logged_value is None:
         return Sensitivity(refused="There is no comparison with the logged return to overturn.")
 
     def holds(factor: float) -> bool:
-        confounded = _confounded(found, assessment, factor)
+        confounded = _confounded(primary, problem, factor)
         return confounded.low > 0 or confounded.high < 0
 
-    ranges = [_confounded(found, assessment, factor) for factor in SHOWN_FACTORS]
-    if holds(MAX_FACTOR):
+    ranges = [_confounded(primary, problem, factor) for factor in SHOWN_FACTORS]
+    if holds(MAX_ODDS_FACTOR):
         return Sensitivity(None, ranges)
-    low, high = 1.0, float(MAX_FACTOR) if holds(1) else 1.0
+    low, high = 1.0, float(MAX_ODDS_FACTOR) if holds(1) else 1.0
     for _ in range(BISECTIONS if high > 1 else 0):
         middle = (low * high) ** 0.5
         low, high = (middle, high) if holds(middle) else (low, middle)
     return Sensitivity(low, ranges)
 
 
-def _confounded(found: Finding, assessment: Assessment, factor: float) -> Confounded:
-    """Each true inverse propensity lies within a box, and each term takes the worst corner of its episode's so far."""
-    assert found.linearised
-    evidence, terms = assessment.evidence, found.linearised.terms
-    logged = np.exp(assessment.behaviour.log_propensities)
+def _confounded(primary: CheckedResult, problem: OPEProblem, factor: float) -> Confounded:
+    """Return the range of the gain when each true inverse propensity may lie anywhere within its box.
+
+    Each weighted outcome takes the worst corner of the boxes of its episode so far.
+    """
+    dataset, result, terms = problem.dataset, primary.result, primary.result.weighted_outcomes
+    assert primary.allowances and result.value is not None and result.influence is not None and terms is not None
+    logged = np.exp(problem.behaviour.log_propensities)
     least, most = (
-        np.exp(
-            np.minimum(evidence.running_sums(np.log(logged + (1 - logged) * odds) * evidence.within), _MAX_LOG_SCALE)
-        )
+        np.exp(np.minimum(dataset.running_sums(np.log(logged + (1 - logged) * odds) * dataset.within), _MAX_LOG_SCALE))
         for odds in (1 / factor, factor)
     )
-    down, up = (evidence.by_episode(terms * (np.where(sign * terms > 0, most, least) - 1)) for sign in (-1, 1))
-    low, high = gain(found, evidence, down).low, gain(found, evidence, up).high
-    assert low is not None and high is not None and evidence.logged_value is not None
-    lowest, highest = (end - evidence.logged_value for end in evidence.return_range)
-    return Confounded(factor, max(low, min(lowest, 0)), min(high, max(highest, 0)))
+    shifts = (dataset.sum_by_episode(terms * (np.where(sign * terms > 0, most, least) - 1)) for sign in (-1, 1))
+    down, up = (
+        paired_gain(result.value + float(shift.mean()), result.influence + shift, primary.allowances, dataset)
+        for shift in shifts
+    )
+    assert down.low is not None and up.high is not None and dataset.logged_value is not None
+    lowest, highest = (end - dataset.logged_value for end in dataset.return_range)
+    return Confounded(factor, max(down.low, min(lowest, 0)), min(up.high, max(highest, 0)))

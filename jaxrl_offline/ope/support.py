@@ -1,4 +1,4 @@
-"""How much of a policy's behaviour the log does not show, and where."""
+"""Support: how much of the target policy's behaviour the log does not show, and where."""
 
 from dataclasses import dataclass, field
 
@@ -8,33 +8,35 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import listed, quoted
 from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.ope.counted import CountedModel
-from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.importance import TrajectoryWeights
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.neighbours import NeighbourRollouts
+from jaxrl_offline.ope.nuisance.counted import CountedModel
+from jaxrl_offline.ope.nuisance.weights import TrajectoryWeights
 from jaxrl_offline.ope.results import Unsupported
-from jaxrl_offline.ope.target import Target
-from jaxrl_offline.ope.walks import Walks
+from jaxrl_offline.ope.targets.target_policy import TargetPolicy
+from jaxrl_offline.ope.thresholds import (
+    EXCUSED_WITH_PROPENSITIES,
+    EXCUSED_WITHOUT_PROPENSITIES,
+    MIN_TELLING_PROBABILITY,
+)
 
 PLACES = 5
-# A pair may be absent by chance. That excuses the policy's probability up to a multiple of the logging policy's on
-# absent pairs: a large one if weights can make up for it, and a small one if they too come from the counts.
-EXCUSED_WITH_PROPENSITIES = 50
-EXCUSED_WITHOUT = 3
-# Among neighbours, an action that the policy takes less often than this may be absent by chance.
-MIN_TELLING_PROBABILITY = 0.05
 
 
 @dataclass(frozen=True)
 class Support:
+    """The support of a policy says how often it takes actions that the log does not show, with examples."""
+
     share: float
     """About the share of the policy's episodes, discounted, that take an unsupported action."""
     places: list[Unsupported] = field(default_factory=list)
     proven: bool = False
-    """Whether propensities that never change show that those actions could not have been logged."""
+    """True if propensities that never change show that those actions could not have been logged."""
     maybe_chance: bool = False
-    """Whether logged propensities suggest that they were only rare. The share then widens intervals and no more."""
+    """True if logged propensities suggest that they were only rare. The share then widens intervals and no more."""
 
     def reason(self) -> str:
+        """Return the refusal for a policy that takes too many such actions."""
         place = self.places[0]
         return (
             f"The policy relies on actions that were never logged where it takes them: about {self.share:.0%} of its "
@@ -43,17 +45,24 @@ class Support:
         )
 
 
-def counted_support(evidence: Evidence, model: CountedModel, target: Target) -> Support:
-    buffer, cells, table = evidence.buffer, evidence.cells, target.table
+def counted_support(dataset: OPEDataset, model: CountedModel, target: TargetPolicy) -> Support:
+    """Measure the support from counts, on a log whose observations repeat."""
+    buffer, cells, table = dataset.buffer, dataset.cells, target.table
     assert cells and table is not None and isinstance(buffer.action_space, Discrete)
     pairs, size = cells.transitions, buffer.action_space.size
-    used = evidence.within | (not evidence.timed)
+    used = dataset.within | (not dataset.timed)
     counts = np.bincount(pairs.pair_of_row, used)
     visits, absent = np.bincount(pairs.state, counts, pairs.states), table[cells.state]
     absent[pairs.state[counts > 0], pairs.action[counts > 0]] = 0
+    # A pair may be absent by chance. That excuses the policy's probability up to a multiple of the logging policy's on
+    # absent pairs: a large one if weights can make up for it, and a small one if they too come from the counts.
     steady = False
     if buffer.propensities is None:  # Good and Turing's estimate of the probability of what was not seen.
-        excused = EXCUSED_WITHOUT * (np.bincount(pairs.state, counts == 1, pairs.states) + 1) / np.maximum(visits, 1)
+        excused = (
+            EXCUSED_WITHOUT_PROPENSITIES
+            * (np.bincount(pairs.state, counts == 1, pairs.states) + 1)
+            / np.maximum(visits, 1)
+        )
     else:
         lowest = np.ones(len(counts))
         np.minimum.at(lowest, pairs.pair_of_row, buffer.propensities)
@@ -65,7 +74,7 @@ def counted_support(evidence: Evidence, model: CountedModel, target: Target) -> 
     labels = (*buffer.action_space.user_labels, *target.unlogged_labels)
     places = [
         Unsupported(
-            observation_text(evidence.states.observations[cells.state[cell]], buffer.schema),
+            observation_text(dataset.states.observations[cells.state[cell]], buffer.schema),
             quoted(labels[absent[cell].argmax()]),
             min(float(shares[cell]), 1),
         )
@@ -75,19 +84,20 @@ def counted_support(evidence: Evidence, model: CountedModel, target: Target) -> 
     return Support(min(float(shares.sum()), 1) if places else 0.0, places, proven=steady)
 
 
-def walked_support(evidence: Evidence, walks: Walks, target: Target) -> Support:
-    buffer, flagged = evidence.buffer, walks.never_logged
+def neighbour_support(dataset: OPEDataset, rollouts: NeighbourRollouts, target: TargetPolicy) -> Support:
+    """Measure the support along nearest-neighbour rollouts."""
+    buffer, flagged = dataset.buffer, rollouts.never_logged
     if isinstance(buffer.action_space, Discrete):
         steps = np.arange(len(flagged))
-        padded = np.column_stack([walks.choices, np.ones(len(steps))])
-        flagged = flagged | walks.not_logged_nearby & (
-            padded[steps, walks.actions[:, 0].astype(int)] >= MIN_TELLING_PROBABILITY
+        padded = np.column_stack([rollouts.choices, np.ones(len(steps))])
+        flagged = flagged | rollouts.not_logged_nearby & (
+            padded[steps, rollouts.actions[:, 0].astype(int)] >= MIN_TELLING_PROBABILITY
         )
-    weights = evidence.gamma ** walks.time.astype(float) / walks.count
+    weights = dataset.gamma ** rollouts.time.astype(float) / rollouts.count
     places = [
         Unsupported(
-            observation_text(walks.observations[step], buffer.schema),
-            action_text(walks, int(step), buffer, target),
+            observation_text(rollouts.observations[step], buffer.schema),
+            action_text(rollouts, int(step), buffer, target),
             float(weights[step]),
         )
         for step in np.flatnonzero(flagged)[:PLACES]
@@ -95,11 +105,11 @@ def walked_support(evidence: Evidence, walks: Walks, target: Target) -> Support:
     return Support(min(float(weights[flagged].sum()), 1), places)
 
 
-def history_support(evidence: Evidence, target: Target, weights: TrajectoryWeights) -> Support:
-    """Walks cannot follow a policy with memory, so only actions absent from the whole log are sought."""
+def history_support(dataset: OPEDataset, target: TargetPolicy, weights: TrajectoryWeights) -> Support:
+    """Measure the support of a policy with memory. Rollouts cannot follow it, so only unlogged labels count."""
     assert target.table is not None
-    buffer, absent = evidence.buffer, target.table[:, evidence.buffer.action_space.size :]
-    reached = np.where(evidence.time > 0, np.roll(weights.by_row, 1), 1) * evidence.discounts
+    buffer, absent = dataset.buffer, target.table[:, dataset.buffer.action_space.size :]
+    reached = np.where(dataset.time > 0, np.roll(weights.by_row, 1), 1) * dataset.discounts
     shares = reached * absent.sum(axis=1) / buffer.episodes
     if not shares.any():
         return Support(0.0)
@@ -111,8 +121,9 @@ def history_support(evidence: Evidence, target: Target, weights: TrajectoryWeigh
     return Support(min(float(shares.sum()), 1), [Unsupported(seen, quoted(label), float(shares[row]))])
 
 
-def action_text(walks: Walks, step: int, buffer: ReplayBuffer, target: Target) -> str:
-    space, action = buffer.action_space, walks.actions[step]
+def action_text(rollouts: NeighbourRollouts, step: int, buffer: ReplayBuffer, target: TargetPolicy) -> str:
+    """Return the action at one step of the rollouts, as a message quotes it."""
+    space, action = buffer.action_space, rollouts.actions[step]
     if not isinstance(space, Discrete):
         radius = (space.high - space.low) / 2
         return _brief(space.low + radius + action * np.where(radius > 0, radius, 1))
@@ -122,6 +133,7 @@ def action_text(walks: Walks, step: int, buffer: ReplayBuffer, target: Target) -
 
 
 def observation_text(values: np.ndarray, schema: Schema | None) -> str:
+    """Return the start of an observation, as a message quotes it."""
     if schema is None:
         return _brief(values)
     cells = []

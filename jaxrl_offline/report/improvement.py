@@ -1,8 +1,8 @@
 """The verdict of `improve` as text."""
 
+from jaxrl_offline.improvement.folder import StoredImprovement
 from jaxrl_offline.improvement.search import Improvement
 from jaxrl_offline.ope.results import Estimate
-from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import estimates_table, overlap_lines, propensities_line, sensitivity_lines
 from jaxrl_offline.report.tables import objective_text, paragraphs
 

@@ -105,7 +105,7 @@ def test_flags_override_the_config_and_the_run_remembers_its_data_options(folder
     result = json_of("evaluate", tmp_path / "run", "--data", "floats.npz", "--horizon", "inf", "--set", "steps=40")
     assert (result["gamma"], result["horizon"]) == (0.99, None)
     for trial in result["trials"]:
-        assert "not settled" in trial["estimates"]["fqe"]["refused"]
+        assert "not converged" in trial["estimates"]["fqe"]["refused"]
         assert trial["primary"] is None and trial["overlap"]["ess"] >= 0 and trial["overlap"]["mean_weight"] >= 0
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope import fqe_estimator
+from jaxrl_offline.ope.estimators import fqe as fqe_estimator
 from jaxrl_offline.runs.checkpoints import Checkpoints
 from tests.clinic import saved
 from tests.commands import command, json_of

@@ -11,38 +11,46 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.importance import TrajectoryWeights
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.estimators.importance_sampling import IS, PDIS, WIS, WPDIS, weighted_per_decision
+from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
+from jaxrl_offline.ope.nuisance.weights import TrajectoryWeights
+from jaxrl_offline.ope.problem import OPEProblem
+from jaxrl_offline.ope.targets.target_policy import TargetPolicy
 from jaxrl_offline.runs.run import Objective
 from tests.logs import one_step_log
-from tests.ope.judging import WEIGHTED, covers, judged
+from tests.ope.judging import WEIGHTED, covers, evaluated
 
 lengths_and_seeds = given(st.lists(st.integers(1, 6), min_size=2, max_size=12), st.integers(0, 99))
 
 
-def evidence_of(lengths, rewards, gamma):
+def dataset_of(lengths, rewards, gamma):
     ends, zeros = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1), np.zeros(sum(lengths), int)
-    log = jo.from_arrays(observations=zeros, actions=zeros, rewards=rewards, terminated=ends, truncated=zeros)
-    return Evidence(log, Objective(gamma, None))
+    log = jo.from_arrays(
+        observations=zeros, actions=zeros, rewards=rewards, terminated=ends, truncated=zeros, propensities=zeros + 1.0
+    )
+    return OPEDataset(log, Objective(gamma, None))
+
+
+def with_log_ratios(dataset, log_ratios):
+    return OPEProblem(BehaviourModel(dataset), TargetPolicy(log_ratios, make_actions=None))
 
 
 @lengths_and_seeds
 def test_the_logging_policy_is_worth_the_mean_return(lengths, seed):
     outcomes, rewards = np.random.default_rng(seed).integers(-3, 4, len(lengths)), np.zeros(sum(lengths))
     rewards[np.cumsum(lengths) - 1] = outcomes
-    weights = TrajectoryWeights(evidence_of(lengths, rewards, 0.9), np.zeros(len(rewards)))
+    problem = with_log_ratios(dataset_of(lengths, rewards, 0.9), np.zeros(len(rewards)))
     expected = np.mean(outcomes * 0.9 ** (np.array(lengths) - 1))
-    for normalised in (False, True):
-        assert weights.ordinary(normalised).value == pytest.approx(expected)
-        # With Q = 0, Bellman errors are the rewards: this is DR as well as PDIS.
-        assert weights.per_decision(rewards, np.zeros(len(lengths)), normalised).value == pytest.approx(expected)
-    assert (weights.ess, weights.expected_ess) == pytest.approx((len(lengths),) * 2)
+    for estimator in (IS(), WIS(), PDIS(), WPDIS()):
+        assert estimator.estimate(problem).value == pytest.approx(expected)
+    assert (problem.weights.ess, problem.weights.expected_ess) == pytest.approx((len(lengths),) * 2)
 
 
 def test_the_same_through_evaluate():
     task = jo.known_task("treatment")
     log = task.sample(300)
-    trial = judged(task.policy("logging"), log, gamma=1)
+    trial = evaluated(task.policy("logging"), log, gamma=1)
     for name in ("is", "pdis", "wis", "wpdis"):
         assert trial.estimates[name].value == pytest.approx(log.rewards.sum() / 300, rel=1e-5)
 
@@ -61,21 +69,21 @@ def test_wdr_and_its_influence_match_the_padded_formula(lengths, seed):
         return (0.8 ** np.arange(7) * (after / after.sum(0) * (rewards - q) + before / before.sum(0) * v)).sum()
 
     errors = (rewards + 0.8 * np.roll(v, -1, axis=1) * np.roll(running, -1, axis=1) - q)[running]
+    dataset = dataset_of(lengths, rewards[running], 0.8)
     with np.errstate(divide="ignore"):
-        weights = TrajectoryWeights(evidence_of(lengths, rewards[running], 0.8), np.log(ratios[running]))
-    found = weights.per_decision(errors, v[:, 0], normalised=True)
+        weights = TrajectoryWeights(dataset, np.log(ratios[running]))
+    found = weighted_per_decision(dataset, weights, errors, v[:, 0])
     assert found.value == pytest.approx(wdr(np.ones(count)))
     slopes = [count * (wdr(1 + 1e-7 * nudge) - found.value) / 1e-7 for nudge in np.eye(count)]
     assert found.influence - found.influence.mean() == pytest.approx(slopes, abs=1e-3)
 
 
 def test_weights_beyond_float64_are_still_normalised():
-    evidence = evidence_of([2000, 2000, 1], np.eye(4001)[1999], 1.0)
+    dataset = dataset_of([2000, 2000, 1], np.eye(4001)[1999], 1.0)
     log_ratios = np.ones(4001)
     log_ratios[0] += np.log(3)
-    weights = TrajectoryWeights(evidence, log_ratios)
-    assert weights.ordinary(normalised=True).value == pytest.approx(0.75)
-    assert weights.per_decision(evidence.rewards, 0.0, normalised=True).value == pytest.approx(0.75)
+    for estimator in (WIS(), WPDIS()):
+        assert estimator.estimate(with_log_ratios(dataset, log_ratios)).value == pytest.approx(0.75)
 
 
 def test_a_log_of_every_history_in_proportion_gives_the_exact_value():
@@ -88,7 +96,7 @@ def test_a_log_of_every_history_in_proportion_gives_the_exact_value():
     log = jo.from_arrays(
         observations=observations, actions=actions, rewards=rewards, terminated=ends, propensities=[0.5] * len(rows)
     )
-    trial = judged(lambda seen: [0.2, 0.8], log, gamma=0.5)
+    trial = evaluated(lambda seen: [0.2, 0.8], log, gamma=0.5)
     exact = sum(0.4**step * (step + 0.8) for step in range(3))
     for name in ("is", "pdis", "wis", "wpdis", "model"):
         assert trial.estimates[name].value == pytest.approx(exact, rel=1e-5)

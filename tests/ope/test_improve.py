@@ -38,11 +38,11 @@ def test_from_a_table_to_a_verdict_and_predictions(tmp_path):
 
 
 def test_test_episodes_touch_neither_the_choice_nor_the_policy_and_are_used_once(monkeypatch):
-    log, seen, judged = TASK.sample(1000), [], search._judged
+    log, seen, evaluated = TASK.sample(1000), [], search._evaluated
     numbered = log.replace(first_rewards=np.arange(1000.0))
-    monkeypatch.setattr(search, "_judged", lambda *args, **options: seen.append(args) or judged(*args, **options))
+    monkeypatch.setattr(search, "_evaluated", lambda *args, **options: seen.append(args) or evaluated(*args, **options))
     first = jo.improve(numbered, gamma=1)
-    *validations, test = (behaviour.evidence.buffer.first_rewards for _, behaviour in seen)
+    *validations, test = (behaviour.dataset.buffer.first_rewards for _, behaviour in seen)
     assert len(test) == 400 and not np.isin(np.concatenate(validations), test).any()
     assert_identical(seen[-1][0], first.run.policy())
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope.bernstein import clipped_bernstein
-from jaxrl_offline.ope.intervals import Resampler
+from jaxrl_offline.ope.intervals import clipped_bernstein
+from jaxrl_offline.ope.resampling import Resampler
 from tests.logs import one_step_log
-from tests.ope.judging import covers, judged, on_task
+from tests.ope.judging import covers, evaluated, on_task
 
 
 def coin_log(rewards, **options):
@@ -38,15 +38,17 @@ def test_margins_follow_the_skew_where_students_would_miss():
 def test_groups_are_resampled_whole():
     means = np.random.default_rng(0).normal(size=30)
     log = coin_log(means.repeat(20)).replace(groups=np.arange(30).repeat(20))
-    assert judged("uniform", log).estimates["is"].standard_error == pytest.approx(means.std(ddof=1) / 30**0.5, rel=1e-5)
-    few = judged("uniform", log.replace(groups=np.arange(6).repeat(100)))
+    assert evaluated("uniform", log).estimates["is"].standard_error == pytest.approx(
+        means.std(ddof=1) / 30**0.5, rel=1e-5
+    )
+    few = evaluated("uniform", log.replace(groups=np.arange(6).repeat(100)))
     assert few.primary is None and "worth only 6 groups" in few.estimates["is"].withheld
 
 
 def test_no_interval_has_no_width():
-    assert "same return" in judged("uniform", coin_log(np.zeros(500))).estimates["wdr"].withheld
+    assert "same return" in evaluated("uniform", coin_log(np.zeros(500))).estimates["wdr"].withheld
     # Action 0 never paid in 250 tries, which leaves room for a chance of 1.5%.
-    estimate = judged(lambda _: 0, coin_log(np.arange(500) % 2)).estimates["wdr"]
+    estimate = evaluated(lambda _: 0, coin_log(np.arange(500) % 2)).estimates["wdr"]
     assert estimate.value == pytest.approx(0, abs=0.01) and estimate.high > 1 - 0.025 ** (1 / 250) - 1e-3
 
 
@@ -62,14 +64,14 @@ def test_the_little_that_time_outs_hide_is_no_gain():
         propensities=zeros + 0.5,
         time_limit=7,
     )
-    assert all(covers(each, 2) for each in judged("uniform", log, gamma=0.5, horizon=math.inf).estimates.values())
-    assert covers(judged("uniform", log, gamma=0.5, horizon=math.inf, estimators="marginal_dr").gain, 0)
+    assert all(covers(each, 2) for each in evaluated("uniform", log, gamma=0.5, horizon=math.inf).estimates.values())
+    assert covers(evaluated("uniform", log, gamma=0.5, horizon=math.inf, estimators="marginal_dr").gain, 0)
 
 
 def test_wrong_propensities_show_in_the_mean_weight():
     rows, rewards = np.arange(2100), np.random.default_rng(0).normal(size=2100)
     log = one_step_log(0 * rows, rows % 3, rewards, propensities=np.full(2100, 0.4))
-    trial = judged(lambda _: [0.2, 0.3, 0.5], log, worst_return=-10)
+    trial = evaluated(lambda _: [0.2, 0.3, 0.5], log, worst_return=-10)
     assert trial.primary is None and trial.bound is None and "should be 1" in trial.estimates["is"].withheld
 
 
@@ -78,7 +80,7 @@ def test_heavy_tailed_weights_get_no_interval(index):
     """The weights are the quantiles of a Pareto distribution with mean 1."""
     rows = np.arange(20_000)
     weights = (1 - index) * ((rows + 0.5) / len(rows)) ** -index
-    trial = judged("uniform", one_step_log(0 * rows, rows % 5, rows % 2, propensities=0.2 / weights))
+    trial = evaluated("uniform", one_step_log(0 * rows, rows % 5, rows % 2, propensities=0.2 / weights))
     assert trial.overlap.ess > 100 and ("heavy a tail" in (trial.estimates["wis"].withheld or "")) == (index > 0.7)
 
 
@@ -92,18 +94,18 @@ def test_the_bound_on_paper_and_at_its_level():
 def test_a_bound_is_guaranteed_only_with_logged_propensities_and_a_stated_worst_return():
     rewards = np.random.default_rng(0).integers(-1, 2, 4000)
     log = coin_log(rewards, costs=rewards)
-    bound = judged("uniform", log, worst_return=-1).bound
+    bound = evaluated("uniform", log, worst_return=-1).bound
     assert bound.kind == "guaranteed" and -0.1 < bound.value < rewards.mean()
-    assert rewards.mean() < judged("uniform", log, worst_return=1, signal="cost").bound.value < 0.1
-    assert "--worst-return" in judged("uniform", log).bound.reason
-    assert judged("uniform", log.replace(propensities=None), worst_return=-1).bound.kind == "approximate"
+    assert rewards.mean() < evaluated("uniform", log, worst_return=1, signal="cost").bound.value < 0.1
+    assert "--worst-return" in evaluated("uniform", log).bound.reason
+    assert evaluated("uniform", log.replace(propensities=None), worst_return=-1).bound.kind == "approximate"
 
 
 def test_sensitivity_allows_for_a_confounder_of_known_strength():
     """The action does nothing. A hidden coin is the reward, and multiplies or divides the action's odds by 2."""
     coin = np.tile([0, 0, 0, 1, 1, 1], 3000)
     log = one_step_log(0 * coin, np.tile([0, 0, 1, 0, 1, 1], 3000), coin)
-    trial = judged(lambda _: 1, log, sensitivity=True)
+    trial = evaluated(lambda _: 1, log, sensitivity=True)
     ranges = {row.odds_factor: row for row in trial.sensitivity.ranges}
     assert trial.gain.low > 0.14 and (ranges[1].low, ranges[1].high) == pytest.approx((trial.gain.low, trial.gain.high))
     assert covers(ranges[2], 0)

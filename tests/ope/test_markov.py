@@ -12,7 +12,7 @@ from jaxrl_offline.tabular.chain import Chain
 from jaxrl_offline.tabular.counts import Transitions
 from tests.corridor import corridor_log, exact_values, from_first_states
 from tests.logs import one_step_log
-from tests.ope.judging import MARKOV, WEIGHTED, covers, judged, on_task
+from tests.ope.judging import MARKOV, WEIGHTED, covers, evaluated, on_task
 
 MOSTLY_RIGHT = np.array([[0.1, 0.9], [0.0, 1.0], [0.3, 0.7], [0.5, 0.5], [0.2, 0.8]])
 
@@ -44,12 +44,12 @@ def test_a_chain_matches_dense_algebra(states, gamma, seed):
 def test_the_model_is_the_linear_solve_and_the_others_agree(log_options, gamma, horizon):
     log = corridor_log(**log_options, episodes=600)
     exact = from_first_states(log, exact_values(log, MOSTLY_RIGHT, gamma, horizon))
-    estimates = judged(lambda seen: seen @ MOSTLY_RIGHT, log, gamma=gamma, horizon=horizon or math.inf).estimates
+    estimates = evaluated(lambda seen: seen @ MOSTLY_RIGHT, log, gamma=gamma, horizon=horizon or math.inf).estimates
     assert (estimates["model"].value, estimates["lstd"].value) == pytest.approx((exact, exact), rel=1e-5)
     assert estimates["marginal_dr"].value == pytest.approx(exact, abs=estimates["marginal_dr"].standard_error / 3)
     if log_options["exits"] or horizon == 8:
         near = np.tile([0.3, 0.7], (5, 1))
-        found = judged(lambda seen: seen @ near, log, gamma=gamma, horizon=horizon or math.inf).estimates["wdr"]
+        found = evaluated(lambda seen: seen @ near, log, gamma=gamma, horizon=horizon or math.inf).estimates["wdr"]
         assert covers(found, from_first_states(log, exact_values(log, near, gamma, horizon)))
     else:
         assert all("Pass --horizon 8" in estimates[name].refused for name in WEIGHTED)
@@ -60,7 +60,7 @@ def test_time_outs_without_a_next_observation_do_not_make_endings_look_likelier(
     episodes = [[1]] * 4 + [[0, 1]] * 3 + [[0, 0]] * 9
     ends = np.concatenate(episodes * 10)
     log = jo.from_arrays(observations=0 * ends, actions=0 * ends, rewards=ends * 0 + 1, terminated=ends, time_limit=2)
-    assert judged("uniform", log, gamma=1, horizon=math.inf).estimates["model"].value == pytest.approx(4)
+    assert evaluated("uniform", log, gamma=1, horizon=math.inf).estimates["model"].value == pytest.approx(4)
 
 
 def test_states_seen_only_after_time_outs_are_not_guessed_at():
@@ -73,8 +73,8 @@ def test_states_seen_only_after_time_outs_are_not_guessed_at():
         terminated=0 * steps,
         time_limit=4,
     )
-    assert all(each.refused for each in judged("uniform", log, gamma=0.9, horizon=math.inf).estimates.values())
-    assert judged("uniform", log, gamma=0.9).primary
+    assert all(each.refused for each in evaluated("uniform", log, gamma=0.9, horizon=math.inf).estimates.values())
+    assert evaluated("uniform", log, gamma=0.9).primary
 
 
 def test_an_outcome_paid_at_a_deadline():
@@ -86,7 +86,7 @@ def test_an_outcome_paid_at_a_deadline():
         rewards=(after * (np.arange(4) == 3)).ravel(),
         terminated=np.tile([0, 0, 0, 1], 3000),
     )
-    estimates = judged(lambda _: [0.25, 0.75], log, gamma=0.9).estimates
+    estimates = evaluated(lambda _: [0.25, 0.75], log, gamma=0.9).estimates
     assert [estimates[name].value for name in MARKOV] == pytest.approx([2 * 0.9**3] * 3, abs=0.003)
 
 
@@ -96,7 +96,7 @@ def test_an_unseen_pair_widens_the_models_interval_by_the_whole_range():
     rewards = np.random.default_rng(0).integers(2, size=2000)
     states, ends = np.where(rare, np.arange(2000) + 1, 0), np.ones(2000)
     log = jo.from_arrays(observations=states, actions=rare * 1, rewards=rewards, terminated=ends)
-    estimates = judged(lambda _: 0, log).estimates
+    estimates = evaluated(lambda _: 0, log).estimates
     widths = {name: estimates[name].high - estimates[name].low for name in ("model", "marginal_dr")}
     assert widths["model"] - widths["marginal_dr"] == pytest.approx(0.05, abs=0.005)
 
@@ -104,7 +104,7 @@ def test_an_unseen_pair_widens_the_models_interval_by_the_whole_range():
 def test_a_policy_that_never_ends_is_refused_at_gamma_1():
     ends = np.concatenate([[0, 0, 1]] + [[1]] * 100 + [[0, 1]] * 100)
     log = jo.from_arrays(observations=0 * ends, actions=ends, rewards=1 + 0 * ends, terminated=ends)
-    trial = judged(lambda _: 0, log, gamma=1)
+    trial = evaluated(lambda _: 0, log, gamma=1)
     assert "do not end" in trial.estimates["model"].refused and trial.primary is None
 
 
@@ -140,7 +140,7 @@ def test_lstd_is_exact_where_values_are_linear():
         terminated=0 * seen,
         time_limit=8,
     )
-    estimates = judged(lambda _: 1, log, gamma=0.9, horizon=math.inf).estimates
+    estimates = evaluated(lambda _: 1, log, gamma=0.9, horizon=math.inf).estimates
     exact = (path[0].mean() + 9) / 0.55
     assert [estimates[name].value for name in ("lstd", "marginal_dr")] == pytest.approx([exact] * 2, rel=0.01)
     assert "observations that repeat" in estimates["model"].refused
@@ -162,5 +162,5 @@ def test_a_logger_that_follows_a_threshold_does_not_make_a_useless_action_look_g
     seen = rng.normal(size=(3000, 2))
     high = abs(seen[:, 0] + slanted * seen[:, 1]) > 1
     log = one_step_log(seen, (rng.random(3000) < np.where(high, 0.9, 0.1)) * 1, rng.normal(3 * high, 0.3))
-    trial = judged(lambda _: 1, log)
+    trial = evaluated(lambda _: 1, log)
     assert "same places" in trial.estimates["wdr"].withheld if slanted else covers(trial.gain, 0)

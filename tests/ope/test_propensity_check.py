@@ -8,13 +8,13 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope.behaviour import Behaviour
-from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
 from jaxrl_offline.runs.run import Objective
 from tests.clinic import saved
 from tests.commands import json_of
 from tests.logs import one_step_log
-from tests.ope.judging import judged
+from tests.ope.judging import evaluated
 
 ROWS = 3000
 SEEN = np.random.default_rng(0).normal(size=(ROWS, 4))
@@ -27,7 +27,7 @@ CHANCES = {
 
 
 def contradiction(log):
-    return Behaviour(Evidence(log, Objective(0.99, None))).contradiction
+    return BehaviourModel(OPEDataset(log, Objective(0.99, None))).contradiction
 
 
 def drawn(chance):
@@ -75,7 +75,7 @@ def test_contradicted_propensities_give_no_result_and_the_remedy_gives_the_right
     actions = drawn(0.85)
     rows = [{"obs": "x", "action": "ab"[each], "reward": int(each), "propensity": 0.5} for each in actions]
     table = saved(tmp_path / "log.csv", rows)
-    trial = judged("uniform", log := jo.load_dataset(table, one_step=True), worst_return=0)
+    trial = evaluated("uniform", log := jo.load_dataset(table, one_step=True), worst_return=0)
     assert trial.primary is None and trial.bound is None
     assert all("pass --column propensity= " in each.refused for each in trial.estimates.values())
     with pytest.raises(jo.InputError, match="contradict the logged propensities"):

@@ -12,9 +12,9 @@ import pytest
 import jaxrl_offline as jo
 from jaxrl_offline.data.buffer import select_episodes
 from jaxrl_offline.data.fingerprints import Sketch
-from jaxrl_offline.ope.policy_calls import program_hash
-from jaxrl_offline.ope.seen import has_seen
-from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.ope.targets.policy_calls import program_hash
+from jaxrl_offline.ope.targets.seen import has_seen
+from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.runs.run import scaling_of
 from tests.logs import TINY, one_step_log, random_log
 

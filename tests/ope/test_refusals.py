@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.ope import fqe_refusals
+from jaxrl_offline.ope.estimators.fqe import FQEFit, not_converged, unlogged_actions
 from tests.corridor import STATES, TablePolicy, corridor_log
 from tests.logs import one_step_log
-from tests.ope.judging import assessed
+from tests.ope.judging import problem_of
 
 
 class Linear(jo.Policy):
@@ -34,7 +34,7 @@ def refusal(policy, log, **options):
 
 
 def support(policy, log, gamma=0.9):
-    return fqe_refusals.unlogged_actions(assessed(policy, log, gamma))
+    return unlogged_actions(problem_of(policy, log, gamma))
 
 
 def test_an_action_absent_from_the_log():
@@ -85,9 +85,9 @@ def test_discrete_actions_logged_only_elsewhere():
 
 
 @pytest.mark.parametrize("options", [{"steps": 1000}, {"steps": 11_000, "fqe": {"decay_steps": 10**6}}])
-def test_a_fit_that_has_not_settled(options):
+def test_a_fit_that_has_not_converged(options):
     policy, log = TablePolicy(np.eye(2)[[1] * STATES]), corridor_log(exits=False, limit=8)
-    assert "has not settled" in refusal(policy, log, gamma=0.99, horizon=math.inf, **options)
+    assert "has not converged" in refusal(policy, log, gamma=0.99, horizon=math.inf, **options)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_fit_that_has_not_settled(options):
 )
 def test_an_estimate_that_wandered_before_it_froze(horizon, estimates, spread, refused):
     readings = dict(zip([1, 7500, 15_000, 22_500, 30_000], estimates, strict=True))
-    reason = fqe_refusals.unsettled(jo.FQE(gamma=0.99, horizon=horizon), readings, 30_000, 100, spread)
+    reason = not_converged(jo.FQE(gamma=0.99, horizon=horizon), readings, 30_000, 100, spread)
     assert "wandered by 5" in reason if refused else reason is None
 
 
@@ -122,11 +122,11 @@ def test_values_at_an_end_of_the_range_need_rewards_to_match(action, value, reas
         observations=zeros + 1, next_observations=zeros + 1, actions=actions, rewards=actions, terminated=zeros
     )
     fqe = jo.FQE(gamma=0.9, hidden=())
-    assessment = assessed(TablePolicy(np.eye(2)[[action]]), log, 0.9)
-    inputs = fqe.inputs(log, *assessment.target.choices)
+    problem = problem_of(TablePolicy(np.eye(2)[[action]]), log, 0.9)
+    inputs = fqe.inputs(log, *problem.target.actions)
     inputs = inputs.replace(value_offset=value / log.scaling.reward_unit)
     state = jax.tree.map(jnp.zeros_like, fqe.init(jax.random.key(0), log, inputs))
-    found = fqe_refusals.pinned(fqe, state, log, inputs, assessment.walks, 10)
+    found = FQEFit(fqe, log, inputs, state, 2000, {1500: value, 2000: value}).refusal(problem)
     assert found is None if reason is None else reason in found
 
 

@@ -11,7 +11,7 @@ from jaxrl_offline.data.fingerprints import Sketch
 from tests.clinic import as_text, changed, saved, without
 from tests.commands import command, json_of
 from tests.logs import one_step_log
-from tests.ope.judging import MARKOV, WEIGHTED, covers, judged, on_task
+from tests.ope.judging import MARKOV, WEIGHTED, covers, evaluated, on_task
 
 PAYS = {("north", "drug"): 4, ("north", "rest"): 0, ("south", "drug"): 1, ("south", "rest"): 2}
 ROWS = [
@@ -36,10 +36,10 @@ def test_columns_and_functions_of_named_cells_agree(tmp_path):
         (lambda row: [0.75, 0.25] if row["obs"] == "north" else [0, 1], 1e-6),
         (lambda row: "drug" if row["obs"] == "north" and rng.random() < 0.75 else "rest", 0.06),
     ]:
-        assert judged(function, log).estimates["is"].value == pytest.approx(2.5, abs=tolerance)
+        assert evaluated(function, log).estimates["is"].value == pytest.approx(2.5, abs=tolerance)
     for answer in ([0.5, 0.6], [1, 0, 0], 1, None, {"drug": "all"}):
         with pytest.raises(jo.InputError, match="The function gave"):
-            judged(lambda _, answer=answer: answer, log)
+            evaluated(lambda _, answer=answer: answer, log)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_among_features_an_action_never_logged_in_one_region():
     rng = np.random.default_rng(0)
     seen = rng.uniform(size=3000)
     log = one_step_log(seen, rng.integers(2, size=3000) * (seen < 0.8), rng.normal(size=3000))
-    assert "action 1 at" in judged(lambda _: 1, log).estimates["dr"].refused
-    assert judged(lambda x: int(x[0] < 0.7), log).primary
+    assert "action 1 at" in evaluated(lambda _: 1, log).estimates["dr"].refused
+    assert evaluated(lambda x: int(x[0] < 0.7), log).primary
 
 
 class Repeats(jo.DiscretePolicy):
@@ -108,9 +108,9 @@ def test_offline_episodes_count_only_if_assumed_unconfounded():
     door = jo.TASKS["door"]
     offline = door.sample(4000, "perfect_good")
     log = jo.load_dataset([offline, door.sample(1000)])
-    assert covers(judged(lambda _: 0, log).estimates["wdr"], 0.6)
-    assert judged(lambda _: 0, log, assume_unconfounded=True).estimates["wdr"].low > 0.85
-    for attempt in (lambda: judged("uniform", offline), lambda: jo.improve(offline)):
+    assert covers(evaluated(lambda _: 0, log).estimates["wdr"], 0.6)
+    assert evaluated(lambda _: 0, log, assume_unconfounded=True).estimates["wdr"].low > 0.85
+    for attempt in (lambda: evaluated("uniform", offline), lambda: jo.improve(offline)):
         with pytest.raises(jo.InputError, match="--assume-unconfounded"):
             attempt()
 
@@ -143,4 +143,4 @@ def test_training_rows_are_recognised_where_every_row_recurs():
 def test_a_function_cannot_silently_miss_a_cell_that_reading_changed(cells, wanted):
     log = jo.load_dataset(pa.table({"obs": cells, "action": ["a", "b"], "reward": [0, 1]}), one_step=True)
     with pytest.raises(jo.InputError, match="The function"):
-        judged(lambda row: "a" if row["obs"] == wanted else "b", log)
+        evaluated(lambda row: "a" if row["obs"] == wanted else "b", log)

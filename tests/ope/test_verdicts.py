@@ -15,9 +15,9 @@ import jaxrl_offline as jo
 from jaxrl_offline.data.buffer import select_episodes
 from jaxrl_offline.improvement import search
 from jaxrl_offline.improvement.candidates import Family
+from jaxrl_offline.improvement.folder import stored_improvement
 from jaxrl_offline.improvement.verdict import Cost, verdict_on
 from jaxrl_offline.ope.results import Estimate, Overlap
-from jaxrl_offline.ope.stored import stored_improvement
 from jaxrl_offline.runs.folder import RunFolder
 from tests.commands import command, json_of
 from tests.logs import files_in

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
+from jaxrl_offline.improvement.folder import StoredImprovement
 from jaxrl_offline.ope.ranking import as_far_as_supported
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation, Overlap
-from jaxrl_offline.ope.stored import StoredImprovement
 from jaxrl_offline.report.evaluation import conclusion, overlap_lines, reasons
 from jaxrl_offline.report.improvement import held_out_estimates
 from jaxrl_offline.report.page.charts import Point, intervals

@@ -13,7 +13,8 @@ from pydantic import Field
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
 from jaxrl_offline.envs.rollouts import Rollout, rollout
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope.stored import stored_evaluation, stored_improvement
+from jaxrl_offline.improvement.folder import stored_improvement
+from jaxrl_offline.ope.folder import stored_evaluation
 from jaxrl_offline.report.page.comparison import comparison_section
 from jaxrl_offline.report.page.elements import element, notes
 from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section

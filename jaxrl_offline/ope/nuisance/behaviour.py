@@ -1,4 +1,4 @@
-"""The logging policy's probability of each logged action: as logged, or else from a cross-fitted model."""
+"""The behaviour policy's probability of each logged action: as logged, or else from a cross-fitted model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 from jaxrl_offline.data.spaces import Box
-from jaxrl_offline.ope.basis import Basis, blocks_of
-from jaxrl_offline.ope.evidence import FOLDS, Evidence
-from jaxrl_offline.ope.propensity_check import propensity_contradiction
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.nuisance.basis import Basis, blocks_of
+from jaxrl_offline.ope.nuisance.propensity_check import propensity_contradiction
+from jaxrl_offline.ope.thresholds import FOLDS
 
 MODEL_FOLDS = 5
 MAX_FITTED_CELLS = 120_000
@@ -26,56 +27,62 @@ LEAF_SCALE = 20.0
 
 
 @dataclass(frozen=True)
-class Behaviour:
-    evidence: Evidence
+class BehaviourModel:
+    """The behaviour model gives the propensities of a dataset. It is fitted once, for all target policies."""
+
+    dataset: OPEDataset
 
     @property
     def is_logged(self) -> bool:
-        return self.evidence.buffer.propensities is not None
+        """Return whether the log holds its own propensities."""
+        return self.dataset.buffer.propensities is not None
 
     @property
     def is_fitted(self) -> bool:
-        """Whether a model stands in whose form could be wrong, as that of counts cannot."""
+        """Return whether a model stands in whose form could be wrong, as that of counts cannot."""
         return self.source not in ("logged", "counts")
 
     @property
     def source(self) -> str:
+        """Return the name by which results say where the propensities came from."""
         if self.is_logged:
             return "logged"
-        continuous = isinstance(self.evidence.buffer.action_space, Box)
-        return "gaussian model" if continuous else "counts" if self.evidence.cells else "logistic model"
+        continuous = isinstance(self.dataset.buffer.action_space, Box)
+        return "gaussian model" if continuous else "counts" if self.dataset.cells else "logistic model"
 
     @cached_property
     def contradiction(self) -> str | None:
-        """How the logged actions contradict the logged propensities, if they do."""
-        return propensity_contradiction(self.evidence, self.basis) if self.is_logged else None
+        """Return how the logged actions contradict the logged propensities, or None if they do not."""
+        return propensity_contradiction(self.dataset, self.basis) if self.is_logged else None
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis.of(self.evidence)
+        """Return the dataset's features, which the linear value model uses too."""
+        return Basis.of(self.dataset)
 
     @cached_property
     def log_propensities(self) -> np.ndarray:
+        """Return the logarithm of the behaviour policy's probability, or density, of each logged action."""
         if self.is_logged:
-            return np.log(self.evidence.buffer.propensities)  # type: ignore[arg-type]
+            return np.log(self.dataset.buffer.propensities)  # type: ignore[arg-type]
         return {"counts": self._counted, "logistic model": self._logistic, "gaussian model": self._gaussian}[
             self.source
         ]()
 
     def _counted(self) -> np.ndarray:
-        """The other folds' share, with the row itself added. Its inverse is unbiased but for unseen pairs."""
-        evidence, cells = self.evidence, self.evidence.cells
+        """Count each action's share in the other folds and the row itself. The inverse of that is nearly unbiased."""
+        dataset, cells = self.dataset, self.dataset.cells
         assert cells
 
         def elsewhere(keys: np.ndarray) -> np.ndarray:
-            in_fold = keys * FOLDS + evidence.folds
-            return np.bincount(keys, evidence.within)[keys] - np.bincount(in_fold, evidence.within)[in_fold]
+            in_fold = keys * FOLDS + dataset.folds
+            return np.bincount(keys, dataset.within)[keys] - np.bincount(in_fold, dataset.within)[in_fold]
 
         return np.log((elsewhere(cells.transitions.pair_of_row) + 1) / (elsewhere(cells.current) + 1))
 
     def _logistic(self) -> np.ndarray:
-        """Calibrated by the one temperature that makes the held-out actions likeliest."""
-        buffer, actions = self.evidence.buffer, self.evidence.actions
+        """Fit a softmax regression, calibrated by the temperature that makes the held-out actions likeliest."""
+        buffer, actions = self.dataset.buffer, self.dataset.actions
         allowed = buffer.scaling.allowed(buffer.observations)
         barred = np.zeros((buffer.steps, 1), np.float32) if allowed is None else np.where(allowed, 0, -1e4)
 
@@ -86,13 +93,13 @@ class Behaviour:
             return log_softmax(logits + barred[rows], axis=1)[np.arange(len(rows)), actions[rows]]
 
         logits = self._held_out(coefficients, lambda logits, rows: -logged(logits, rows).sum())
-        sample = self._sample(self.evidence.within)
+        sample = self._sample(self.dataset.within)
         best = minimize_scalar(lambda scale: -logged(scale * logits[sample], sample).sum(), bounds=(0.1, 3))
         return logged(best.x * logits, np.arange(buffer.steps))
 
     def _gaussian(self) -> np.ndarray:
-        """Independent in each dimension, with the spread of the held-out errors."""
-        actions = self._outcomes(np.arange(self.evidence.buffer.steps))
+        """Fit a Gaussian that is independent in each dimension, with the spread of the held-out errors."""
+        actions = self._outcomes(np.arange(self.dataset.buffer.steps))
 
         def coefficients(features: np.ndarray, rows: np.ndarray, ridge: float) -> np.ndarray:
             return np.linalg.solve(
@@ -103,23 +110,23 @@ class Behaviour:
             return np.log(np.square(actions[rows] - means).sum(axis=0) + 1e-300).sum()
 
         errors = actions - self._held_out(coefficients, loss)
-        variances = np.square(errors[self.evidence.within]).mean(axis=0)
+        variances = np.square(errors[self.dataset.within]).mean(axis=0)
         return -0.5 * (errors**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
 
     def _held_out(self, coefficients: Callable[..., np.ndarray], loss: Callable[..., float]) -> np.ndarray:
-        """Each row's prediction from the other folds, with the tree and the ridge that do best on the first."""
-        evidence, folds = self.evidence, self.evidence.folds % MODEL_FOLDS
+        """Predict each row from the other folds, with the tree and the ridge that do best on the first fold."""
+        dataset, folds = self.dataset, self.dataset.folds % MODEL_FOLDS
         predictions = np.zeros(self._outcomes(np.arange(len(folds))).shape, np.float32)
         if not folds.any():
             return predictions
 
         def model(fold: int, leaves: int, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
-            rows = self._sample((folds != fold) & evidence.within)
+            rows = self._sample((folds != fold) & dataset.within)
             features = self._features(rows, leaves)
             fitted = coefficients(features(rows), rows, ridge)
             return lambda rows: features(rows) @ fitted
 
-        held = self._sample((folds == 0) & evidence.within)
+        held = self._sample((folds == 0) & dataset.within)
         leaves, ridge = min(product(LEAVES, RIDGES), key=lambda option: loss(model(0, *option)(held), held))
         for fold in np.unique(folds):
             predict = model(fold, leaves, ridge)
@@ -128,11 +135,11 @@ class Behaviour:
         return predictions
 
     def _features(self, training: np.ndarray, leaves: int) -> Callable[[np.ndarray], np.ndarray]:
-        """The basis, and a flag for each leaf of a tree: people decide by thresholds, which smooth features blur."""
+        """Add a flag for each leaf of a tree to the basis: people decide by thresholds, which smooth features blur."""
         from sklearn.tree import DecisionTreeRegressor
 
-        observations, times = self.evidence.buffer.observations, self.evidence.time
-        smooth = partial(self.basis.of_rows, self.evidence)
+        observations, times = self.dataset.buffer.observations, self.dataset.time
+        smooth = partial(self.basis.of_rows, self.dataset)
         if not leaves:
             return smooth
         # Linear scores let the tree split on a weighted sum, as a risk score does.
@@ -152,17 +159,17 @@ class Behaviour:
         return features
 
     def _outcomes(self, rows: np.ndarray) -> np.ndarray:
-        """One-hot actions, or centred amounts without those that never vary."""
-        buffer = self.evidence.buffer
+        """Return one-hot actions, or centred continuous ones without the dimensions that never vary."""
+        buffer = self.dataset.buffer
         if isinstance(buffer.action_space, Box):
             return (buffer.actions[rows] - buffer.actions.mean(axis=0, dtype=float))[
                 :, np.ptp(buffer.actions, axis=0) > 0
             ]
-        return np.eye(buffer.action_space.size, dtype=np.float32)[self.evidence.actions[rows]]
+        return np.eye(buffer.action_space.size, dtype=np.float32)[self.dataset.actions[rows]]
 
     def _sample(self, flags: np.ndarray) -> np.ndarray:
-        limit = max(MAX_FITTED_CELLS // self.evidence.buffer.action_space.size, MIN_FITTED_ROWS)
-        return np.random.default_rng(self.evidence.seed).permutation(np.flatnonzero(flags))[:limit]
+        limit = max(MAX_FITTED_CELLS // self.dataset.buffer.action_space.size, MIN_FITTED_ROWS)
+        return np.random.default_rng(self.dataset.seed).permutation(np.flatnonzero(flags))[:limit]
 
 
 def _logistic_regression(features: np.ndarray, taken: np.ndarray, barred: np.ndarray, ridge: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Make a `Target` of a `Policy`, of probability columns, or of `uniform`."""
+"""Make a `TargetPolicy` of a `Policy`, of probability columns, or of `uniform`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,76 +14,73 @@ from jaxrl_offline.data.names import plain_number
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope import policy_calls
-from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
-from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.targets import policy_calls
+from jaxrl_offline.ope.targets.target_policy import TargetActions, TargetPolicy, check_actions, first_observations
+from jaxrl_offline.ope.targets.view import PolicyView
+from jaxrl_offline.ope.thresholds import SAME_PROBABILITY
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 from jaxrl_offline.trials.policy_pass import HistoryRow, along_episodes, over_rows
 
 # Draws for each row, of a discrete policy that is random and does not state its probabilities.
 DRAWS = 8
-SAME_PROBABILITY = 1e-3
 
 
 def policy_targets(
     policies: Sequence[Policy],
-    evidence: Evidence,
+    dataset: OPEDataset,
     view: PolicyView,
     seeds: Sequence[int],
     progress: bool = False,
     block_rows: int | None = None,
-) -> list[Target]:
+) -> list[TargetPolicy]:
     """Make a target of each of a run's policies. They pass over the log together, each with its own seed."""
-    buffer, keys = evidence.buffer, [seed_key(seed) for seed in seeds]
+    buffer, keys = dataset.buffer, [seed_key(seed) for seed in seeds]
     call = partial(over_rows, block_rows=block_rows)
     # Only some estimators need these, and the first to ask gets them for all the policies.
-    all_choices = cache(partial(_policy_choices, call, policies, evidence, view, keys, progress))
-    makers = [partial(lambda trial: all_choices()[trial], trial) for trial in range(len(policies))]
+    all_actions = cache(partial(_policy_actions, call, policies, dataset, view, keys, progress))
+    makers = [partial(lambda trial: all_actions()[trial], trial) for trial in range(len(policies))]
     if policy_calls.has_memory(policies[0]):
         if isinstance(buffer.action_space, Box):
             raise InputError("A policy with memory can be evaluated only if its actions are discrete. Use rollout.")
-        return _remembering_targets(policies, evidence, view, keys)
+        return _remembering_targets(policies, dataset, view, keys)
     if isinstance(buffer.action_space, Box):
-        return list(map(Target, _log_densities(call, policies, buffer, view, keys), makers))
+        return list(map(TargetPolicy, _log_densities(call, policies, buffer, view, keys), makers))
 
-    states, stated = evidence.states, isinstance(policies[0], DiscretePolicy)
+    states, stated = dataset.states, isinstance(policies[0], DiscretePolicy)
     entries: np.ndarray = np.arange(states.count)
     if not stated:
         entries = np.append(entries, np.tile(states.current, DRAWS if states.count < buffer.steps / 2 else 0))
     seen, targets = view.observations(states.observations)[entries], []
     found = call(policy_calls.labelled_choices, policies, keys, seen, view.action_space)
-    for choices, make_choices in zip(found, makers, strict=True):
+    for choices, make_actions in zip(found, makers, strict=True):
         table, unlogged = _tabulated(entries, choices, view)
         drawn = not stated and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
-        target = Target.of_table(evidence, table, unlogged, by_state=True)
-        targets.append(replace(target, make_choices=make_choices, drawn=drawn))
+        target = TargetPolicy.of_table(dataset, table, unlogged, by_state=True)
+        targets.append(replace(target, make_actions=make_actions, drawn=drawn))
     return targets
 
 
-def policy_target(policy: Policy, evidence: Evidence, view: PolicyView, seed: int) -> Target:
-    return policy_targets([policy], evidence, view, [seed])[0]
-
-
-def uniform_target(evidence: Evidence, seed: int) -> Target:
-    """Over the allowed, logged labels, or within the action bounds."""
-    buffer, space = evidence.buffer, evidence.buffer.action_space
+def uniform_target(dataset: OPEDataset, seed: int) -> TargetPolicy:
+    """Make the target that is uniform over the allowed, logged labels, or within the action bounds."""
+    buffer, space = dataset.buffer, dataset.buffer.action_space
     if isinstance(space, Discrete):
-        allowed = buffer.scaling.allowed(evidence.states.observations)
-        flags = np.ones((evidence.states.count, space.size), bool) if allowed is None else allowed
+        allowed = buffer.scaling.allowed(dataset.states.observations)
+        flags = np.ones((dataset.states.count, space.size), bool) if allowed is None else allowed
         table = (flags / np.maximum(flags.sum(axis=1, keepdims=True), 1)).astype(np.float32)
-        return Target.of_table(evidence, np.asarray(table), (), by_state=True)
+        return TargetPolicy.of_table(dataset, np.asarray(table), (), by_state=True)
     widths, rng = (space.high - space.low).astype(np.float64), np.random.default_rng(seed)
     shapes = (
         (buffer.steps, space.size),
         (buffer.episodes, len(first_observations(buffer)) // buffer.episodes, space.size),
     )
-    choices = Choices(*((rng.uniform(-1, 1, shape) * (widths > 0)).astype(np.float32) for shape in shapes))
-    return Target(np.full(buffer.steps, -np.log(widths[widths > 0]).sum()), lambda: choices)
+    choices = TargetActions(*((rng.uniform(-1, 1, shape) * (widths > 0)).astype(np.float32) for shape in shapes))
+    return TargetPolicy(np.full(buffer.steps, -np.log(widths[widths > 0]).sum()), lambda: choices)
 
 
-def column_target(evidence: Evidence) -> Target:
-    buffer, states = evidence.buffer, evidence.states
+def column_target(dataset: OPEDataset) -> TargetPolicy:
+    """Make a target of the log's probability columns."""
+    buffer, states = dataset.buffer, dataset.states
     if (by_row := buffer.target_probabilities) is None:
         raise InputError(
             f"{buffer.name} has no probability columns. Pass a table by name, or load it with "
@@ -92,29 +89,32 @@ def column_target(evidence: Evidence) -> Target:
     by_state = np.zeros((states.count, by_row.shape[1]), np.float32)
     by_state[states.current] = by_row
     markov = bool(abs(by_state[states.current] - by_row).max() <= SAME_PROBABILITY)
-    if markov and evidence.cells:
-        return Target.of_table(evidence, by_state, buffer.unlogged_labels, by_state=True)
-    target = Target.of_table(evidence, by_row, buffer.unlogged_labels, by_state=False)
+    if markov and dataset.cells:
+        return TargetPolicy.of_table(dataset, by_state, buffer.unlogged_labels, by_state=True)
+    target = TargetPolicy.of_table(dataset, by_row, buffer.unlogged_labels, by_state=False)
     return replace(target, uses_history=not markov)
 
 
-def _policy_choices(
+def _policy_actions(
     call: Callable[..., list[Any]],
     policies: Sequence[Policy],
-    evidence: Evidence,
+    dataset: OPEDataset,
     view: PolicyView,
     keys: Sequence[PRNGKeyArray],
     progress: bool,
-) -> list[Choices]:
-    buffer, space = evidence.buffer, evidence.buffer.action_space
+) -> list[TargetActions]:
+    buffer, space = dataset.buffer, dataset.buffer.action_space
     pairs, parts = [jax.random.split(jax.random.fold_in(key, 2**31)) for key in keys], []
     for part, observations in enumerate((buffer.next_observations, first_observations(buffer))):
         seen, own_keys = view.observations(observations), [pair[part] for pair in pairs]
         shown = progress and part == 0
         parts.append(call(policy_calls.encoded_action, policies, own_keys, seen, view.action_space, progress=shown))
         for actions in parts[-1]:
-            check_choices(buffer, actions, observations, space.size if isinstance(space, Discrete) else None)
-    return [Choices(later, first.reshape(buffer.episodes, -1, space.size)) for later, first in zip(*parts, strict=True)]
+            check_actions(buffer, actions, observations, space.size if isinstance(space, Discrete) else None)
+    return [
+        TargetActions(later, first.reshape(buffer.episodes, -1, space.size))
+        for later, first in zip(*parts, strict=True)
+    ]
 
 
 def _log_densities(
@@ -133,16 +133,16 @@ def _log_densities(
 
 
 def _remembering_targets(
-    policies: Sequence[Policy], evidence: Evidence, view: PolicyView, keys: Sequence[PRNGKeyArray]
-) -> list[Target]:
-    buffer = evidence.buffer
+    policies: Sequence[Policy], dataset: OPEDataset, view: PolicyView, keys: Sequence[PRNGKeyArray]
+) -> list[TargetPolicy]:
+    buffer = dataset.buffer
     assert isinstance(view.action_space, Discrete)
-    rewards = np.roll(evidence.seen_rewards, 1)
+    rewards = np.roll(dataset.seen_rewards, 1)
     rewards[buffer.first_rows] = np.nan if buffer.first_rewards is None else buffer.first_rewards
-    actions = np.roll(view.action_space.labels[evidence.actions], 1)
-    rows = HistoryRow(view.observations(buffer.observations), evidence.time == 0, actions, rewards)
+    actions = np.roll(view.action_space.labels[dataset.actions], 1)
+    rows = HistoryRow(view.observations(buffer.observations), dataset.time == 0, actions, rewards)
     targets = [
-        Target.of_table(evidence, *_tabulated(np.arange(buffer.steps), found, view), by_state=False)
+        TargetPolicy.of_table(dataset, *_tabulated(np.arange(buffer.steps), found, view), by_state=False)
         for found in along_episodes(policy_calls.remembered_choices, policies, keys, rows, view.action_space)
     ]
     has_history = buffer.steps > buffer.episodes or not np.isnan(rewards).all()
@@ -152,7 +152,7 @@ def _remembering_targets(
 def _tabulated(
     entries: np.ndarray, choices: tuple[np.ndarray, np.ndarray], view: PolicyView
 ) -> tuple[np.ndarray, tuple[object, ...]]:
-    """The mean of the choices for each entry, with a column for each logged label and then for each other one."""
+    """Average the choices for each entry, with a column for each logged label and then for each other one."""
     assert isinstance(view.action_space, Discrete)
     labels, weights, logged = choices[0][..., 0], choices[1], view.action_space.labels
     unlogged = np.setdiff1d(labels, logged)

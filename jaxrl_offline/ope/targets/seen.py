@@ -1,11 +1,11 @@
-"""Whether a policy has seen episodes of a log, which is then no independent test of it."""
+"""Tell whether a policy has seen episodes of a log, which is then no independent test of it."""
 
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.fingerprints import fingerprint
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import all_provenances, own_provenance
 from jaxrl_offline.runs.run import Run, scaling_of

@@ -1,4 +1,4 @@
-"""What evaluation asks of a `Policy` at one row of a log. `runs/policy_pass.py` asks it of every row."""
+"""What evaluation asks of a `Policy` at one row of a log. `trials/policy_pass.py` asks it of every row."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,11 +14,12 @@ from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope.view import PolicyView
+from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 
 
 def has_memory(policy: Policy) -> bool:
+    """Return whether a policy keeps a memory of its episode."""
     return type(policy).observe is not Policy.observe or type(policy).start is not Policy.start
 
 
@@ -42,6 +43,7 @@ def labelled_choices(policy: Policy, memory: Any, key: PRNGKeyArray, space: Acti
 def remembered_choices(
     policy: Policy, memory_and_observation: tuple[Any, Array], key: PRNGKeyArray, space: ActionSpace
 ) -> tuple[Array, Array]:
+    """Return the `labelled_choices` of a policy with memory, at one step of an episode."""
     return labelled_choices(policy, memory_and_observation[0], key, space)
 
 
@@ -55,6 +57,7 @@ def encoded_action(policy: Policy, observation: Array, key: PRNGKeyArray, space:
 
 
 def log_density(policy: DensityPolicy, observation_and_action: tuple[Array, Array], key: PRNGKeyArray) -> Array:
+    """Return a continuous policy's log density of one logged action."""
     return jnp.asarray(policy.log_density(*observation_and_action))
 
 

@@ -14,12 +14,10 @@ from scipy.special import ndtri
 from jaxrl_offline.data.names import quoted
 from jaxrl_offline.data.naming import column_names
 from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.ope.basis import Basis
-from jaxrl_offline.ope.evidence import Evidence
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.nuisance.basis import Basis
+from jaxrl_offline.ope.thresholds import MIN_PROPENSITY_EXCESS, PROPENSITY_FALSE_ALARMS
 
-FALSE_ALARMS = 1e-4
-MIN_EXCESS = 0.05
-"""An excess below this is put down to rounding in the logged numbers."""
 BINS = 4
 MAX_ROWS = 100_000
 MAX_CELLS = 10_000_000
@@ -39,20 +37,20 @@ class _Actions:
     count: int
 
 
-def propensity_contradiction(evidence: Evidence, basis: Basis) -> str | None:
+def propensity_contradiction(dataset: OPEDataset, basis: Basis) -> str | None:
     """Return how the logged actions contradict the logged propensities, or None if they do not."""
-    buffer, rows = evidence.buffer, np.flatnonzero(evidence.within)
+    buffer, rows = dataset.buffer, np.flatnonzero(dataset.within)
     if len(rows) > (most := min(MAX_ROWS, MAX_CELLS // buffer.action_space.size)):
         rows = np.random.default_rng(0).choice(rows, most, replace=False)
     # Each row's action is a fresh draw, unless its whole group was assigned at once.
-    units = np.arange(len(rows)) if buffer.groups is None else evidence.units[evidence.episode[rows]]
-    halves = evidence.folds[rows] % 2
+    units = np.arange(len(rows)) if buffer.groups is None else dataset.units[dataset.episode[rows]]
+    halves = dataset.folds[rows] % 2
     tests = [
         (_z_score(ratios, units, halves), float(ratios.mean()), place)
-        for place, ratios in _suspects(evidence, basis, rows, halves)
+        for place, ratios in _suspects(dataset, basis, rows, halves)
     ]
-    limit = -ndtri(FALSE_ALARMS / (2 * len(tests) or 1))
-    failed = [(mean, place) for z, mean, place in tests if z > limit and mean > 1 + MIN_EXCESS]
+    limit = -ndtri(PROPENSITY_FALSE_ALARMS / (2 * len(tests) or 1))
+    failed = [(mean, place) for z, mean, place in tests if z > limit and mean > 1 + MIN_PROPENSITY_EXCESS]
     if not failed:
         return None
     mean, place = failed[0]
@@ -71,23 +69,23 @@ def propensity_contradiction(evidence: Evidence, basis: Basis) -> str | None:
 
 
 def _suspects(
-    evidence: Evidence, basis: Basis, rows: np.ndarray, halves: np.ndarray
+    dataset: OPEDataset, basis: Basis, rows: np.ndarray, halves: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the ratios of each policy that is tried, with the words that say what it looks at."""
-    choices = list(_as_choices(evidence, rows))
-    for place, strata in _stratifications(evidence, rows):
+    choices = list(_as_choices(dataset, rows))
+    for place, strata in _stratifications(dataset, rows):
         yield from ((place, _ratios_by_stratum(actions, strata, halves)) for actions in choices)
-    if not evidence.cells:
-        features = basis.of_rows(evidence, rows)
+    if not dataset.cells:
+        features = basis.of_rows(dataset, rows)
         yield from (("given the observation, ", _ratios_by_regression(each, features, halves)) for each in choices)
 
 
-def _as_choices(evidence: Evidence, rows: np.ndarray) -> Iterator[_Actions]:
-    buffer, space = evidence.buffer, evidence.buffer.action_space
+def _as_choices(dataset: OPEDataset, rows: np.ndarray) -> Iterator[_Actions]:
+    buffer, space = dataset.buffer, dataset.buffer.action_space
     assert buffer.propensities is not None
     inverse = 1 / buffer.propensities[rows].astype(np.float64)
     if isinstance(space, Discrete):
-        yield _Actions(evidence.actions[rows], np.minimum(inverse, MAX_RATIO_OVER_UNIFORM * space.size), space.size)
+        yield _Actions(dataset.actions[rows], np.minimum(inverse, MAX_RATIO_OVER_UNIFORM * space.size), space.size)
         return
     widths = (space.high - space.low).astype(np.float64)
     shares = (buffer.actions[rows] - space.low)[:, widths > 0] / widths[widths > 0]
@@ -99,17 +97,17 @@ def _as_choices(evidence: Evidence, rows: np.ndarray) -> Iterator[_Actions]:
         yield _Actions(np.clip(column * BINS, 0, BINS - 1).astype(int), BINS * ratios, BINS)
 
 
-def _stratifications(evidence: Evidence, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def _stratifications(dataset: OPEDataset, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Yield ways to sort the rows by what was known before the action, each with the words that name it."""
-    buffer = evidence.buffer
+    buffer = dataset.buffer
     yield "", np.zeros(len(rows), int)
     if isinstance(buffer.action_space, Discrete):
         if buffer.action_space.size == 2 and buffer.propensities is not None:
             # Of two actions, either one's propensity gives the other's, so this does not depend on which was taken.
-            chance = np.where(evidence.actions == 1, buffer.propensities, 1 - buffer.propensities)[rows]
+            chance = np.where(dataset.actions == 1, buffer.propensities, 1 - buffer.propensities)[rows]
             # The edges avoid round numbers, where p and 1 - (1 - p) could fall on different sides.
             yield "among rows with like propensities, ", np.digitize(chance, np.arange(0.1037, 1, 0.2))
-        earlier = np.where(evidence.time > 0, np.roll(evidence.actions, 1) + 1, 0)
+        earlier = np.where(dataset.time > 0, np.roll(dataset.actions, 1) + 1, 0)
         yield "given the action before, ", earlier[rows]
     for name, column in zip(column_names(buffer.scaling)[:MAX_COLUMNS], buffer.observations.T, strict=False):
         values = column[rows]
@@ -118,8 +116,8 @@ def _stratifications(evidence: Evidence, rows: np.ndarray) -> Iterator[tuple[str
         if len(edges) > BINS**2:
             edges = known[np.arange(1, BINS) * len(known) // BINS]
         yield f"given {quoted(name)}, ", np.searchsorted(edges, values)
-    if evidence.cells:
-        yield "given the observation, ", evidence.states.current[rows]
+    if dataset.cells:
+        yield "given the observation, ", dataset.states.current[rows]
 
 
 def _ratios_by_stratum(actions: _Actions, strata: np.ndarray, halves: np.ndarray) -> np.ndarray:

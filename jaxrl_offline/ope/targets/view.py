@@ -19,17 +19,20 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PolicyView:
+    """A policy's view translates a log's columns and action codes into those that the policy was trained on."""
+
     action_space: ActionSpace
     """The log's actions, in its order, under the policy's codes."""
     columns: list[int] | None = None
     """Where the log has each of the policy's columns. None if they are the same."""
     recoding: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    """For a policy's column of text, the log's codes and the policy's for each."""
+    """The log's codes and the policy's, for each of the policy's columns of text."""
     action_names: tuple[str, ...] | None = None
     """What the policy's codes stand for, if that is text."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer, trained: Scaling | None) -> Self:
+        """Match a log to a policy's scaling, or refuse it. A policy without a scaling sees the log as it is."""
         if trained is None:
             return cls(buffer.action_space)
         ours, theirs = buffer.schema, trained.schema
@@ -48,6 +51,7 @@ class PolicyView:
         return cls(_action_space(buffer, trained), action_names=names)
 
     def observations(self, logged: np.ndarray) -> np.ndarray:
+        """Return logged observations with the policy's columns and codes."""
         if self.columns is None:
             return logged
         seen = logged[:, self.columns]
@@ -86,7 +90,7 @@ def _by_name(
 
 
 def _check_positions_suffice(buffer: ReplayBuffer, schema: Schema, trained: Scaling) -> None:
-    """Only one side has names."""
+    """Refuse to match columns by position, where only one side has names and that could go wrong."""
     if not schema.ordered or schema.allowed or any(are_text(column.categories) for column in schema.columns):
         raise InputError(
             f"{buffer.name} has the columns {listed(column_names(buffer.scaling))}, and the policy takes "

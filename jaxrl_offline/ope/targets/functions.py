@@ -1,4 +1,4 @@
-"""Make a `Target` of a plain Python function."""
+"""Make a `TargetPolicy` of a plain Python function."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,22 +11,25 @@ from jaxrl_offline.data.names import listed, plain_number, quoted
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope.evidence import Evidence
-from jaxrl_offline.ope.target import Choices, Target, check_choices, first_observations
-from jaxrl_offline.ope.target_sources import DRAWS
+from jaxrl_offline.ope.dataset import OPEDataset
+from jaxrl_offline.ope.targets.sources import DRAWS
+from jaxrl_offline.ope.targets.target_policy import TargetActions, TargetPolicy, check_actions, first_observations
 
 _EXACT_UP_TO = 2**24
 
 
-def function_target(function: Callable[[Any], Any], evidence: Evidence) -> Target:
-    buffer, space = evidence.buffer, evidence.buffer.action_space
+def function_target(function: Callable[[Any], Any], dataset: OPEDataset) -> TargetPolicy:
+    """Make a target by calling a function from one observation to an action, or to probabilities."""
+    buffer, space = dataset.buffer, dataset.buffer.action_space
     if isinstance(space, Box):
-        going_on = evidence.states.observations[evidence.states.following]
-        following, first = (_amounts(function, buffer, space, rows) for rows in (going_on, first_observations(buffer)))
-        return Target(None, lambda: Choices(following, first.reshape(buffer.episodes, -1, space.size)))
+        going_on = dataset.states.observations[dataset.states.following]
+        following, first = (
+            _continuous_actions(function, buffer, space, rows) for rows in (going_on, first_observations(buffer))
+        )
+        return TargetPolicy(None, lambda: TargetActions(following, first.reshape(buffer.episodes, -1, space.size)))
 
     columns = {label: index for index, label in enumerate(space.user_labels)}
-    states, cells, drawn = evidence.states, [], False
+    states, cells, drawn = dataset.states, [], False
     for state, visits in enumerate(np.bincount(states.current, minlength=states.count)):
         seen = _as_given(buffer, states.observations[state])
         shares = _probabilities(answer := function(seen), space)
@@ -40,12 +43,12 @@ def function_target(function: Callable[[Any], Any], evidence: Evidence) -> Targe
     rows, positions, probabilities = np.array(cells).T
     table = np.zeros((states.count, len(columns)))
     np.add.at(table, (rows.astype(int), positions.astype(int)), probabilities)
-    target = Target.of_table(evidence, table.astype(np.float32), tuple(columns)[space.size :], by_state=True)
+    target = TargetPolicy.of_table(dataset, table.astype(np.float32), tuple(columns)[space.size :], by_state=True)
     return replace(target, drawn=drawn)
 
 
 def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:
-    """A table's row as a dictionary of its cells, with None for an empty one; otherwise the array."""
+    """Return a table's row as a dictionary of its cells, with None for an empty one, or else the array."""
     if not (buffer.schema and buffer.reading.used):
         return row.copy()
     cells: dict[str, Any] = {}
@@ -56,7 +59,7 @@ def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:
 
 
 class _Whole(int):
-    """Refuses a comparison that reading the table has made meaningless, where a plain False would mislead."""
+    """This whole number refuses a comparison that reading the table has made meaningless. A False would mislead."""
 
     __hash__ = int.__hash__
 
@@ -82,12 +85,14 @@ def _cell(value: np.floating) -> int | float:
     return _Whole(number) if isinstance(number, int) else number
 
 
-def _amounts(function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: np.ndarray) -> np.ndarray:
+def _continuous_actions(
+    function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: np.ndarray
+) -> np.ndarray:
     answers = [np.ravel(function(_as_given(buffer, row))) for row in observations]
     if stray := [answer for answer in answers if answer.shape != (space.size,) or answer.dtype.kind not in "biuf"]:
         raise InputError(f"The function gave {stray[0]}, but the log's actions are {space.size} number(s).")
     encoded = np.asarray(space.encode(np.array(answers, np.float32)))
-    check_choices(buffer, encoded, observations, None)
+    check_actions(buffer, encoded, observations, None)
     return encoded
 
 

@@ -1,8 +1,9 @@
-"""A log under one discount and horizon: all that estimators need of it, whatever the policy."""
+"""The OPE dataset: a log under one discount and horizon, with all that does not depend on the target policy."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jaxrl_offline.data.episodes import (
     are_countable,
     bellman_weights,
     check_bellman_targets,
+    check_first_states,
     deadline,
     episode_returns,
     logged_value,
@@ -21,35 +23,42 @@ from jaxrl_offline.data.episodes import (
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.return_range import RewardExtremes
-from jaxrl_offline.ope.intervals import Resampler
 from jaxrl_offline.ope.neighbours import Neighbours
+from jaxrl_offline.ope.resampling import Resampler
+from jaxrl_offline.ope.thresholds import FOLDS, RARE_REWARD_ROWS
 from jaxrl_offline.runs.run import Objective
 from jaxrl_offline.tabular.counts import Transitions
 
-FOLDS = 10
-RARE = 10
-"""A reward that fewer rows hold is rare."""
+Signal: TypeAlias = Literal["reward", "cost"]
 
 _return_range = jax.jit(RewardExtremes.return_range)
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The states of the count model: observations, each with its step number if the clock matters."""
+    """The cells are the states of the count model: observations, each with its step number if the clock matters."""
 
     state: np.ndarray
-    """By cell."""
+    """The observation's number, for each cell."""
     current: np.ndarray
     arrival: np.ndarray
-    """By row. One past the last cell is the end."""
+    """The cells that each row leaves and reaches. One past the last cell is the end."""
     transitions: Transitions
 
 
-class Evidence:
+class OPEDataset:
+    """An OPE dataset is a log under one discount and horizon. All the policies that are evaluated on it share it.
+
+    Args:
+        buffer: The log. Its rewards are the signal that is being evaluated.
+        objective: The discount and the horizon.
+        seed: Fixes the folds and the bootstrap.
+        seen_rewards: The rewards that a policy with memory observes, if the buffer's stand for costs.
+    """
+
     def __init__(
         self, buffer: ReplayBuffer, objective: Objective, seed: int = 0, seen_rewards: np.ndarray | None = None
     ) -> None:
-        """`seen_rewards` are what a policy with memory observes, if the buffer's rewards stand for costs."""
         self.buffer, self.gamma, self.horizon, self.seed = buffer, objective.gamma, objective.horizon, seed
         self.seen_rewards = buffer.rewards if seen_rewards is None else seen_rewards
         self.time, self.episode = time_steps(buffer), np.repeat(np.arange(buffer.episodes), buffer.episode_lengths)
@@ -59,35 +68,49 @@ class Evidence:
         self.returns = episode_returns(buffer, self.gamma, self.horizon)
         self.logged_value = logged_value(buffer, self.gamma, self.horizon)
         whole = buffer.terminated[buffer.last_rows] | (buffer.episode_lengths >= (self.horizon or math.inf))
-        self.hidden = np.where(whole, 0, float(self.gamma) ** buffer.episode_lengths)
-        """By episode, the discount still left when a time-out cut it short."""
+        self.truncated_discounts = np.where(whole, 0, float(self.gamma) ** buffer.episode_lengths)
+        """The discount that each episode had left when a time-out cut it short, or 0 if none did."""
         self.timed = self.horizon == 1 or deadline(buffer) is not None
-        """Whether a transition holds only for the step at which it was logged."""
+        """True if a transition holds only for the step at which it was logged."""
 
         self.units = sampling_units(buffer)
         rng = np.random.default_rng(seed)
         self.resampler = Resampler(self.units, rng)
         splitting = self.units if self.units.max() >= FOLDS - 1 else np.arange(buffer.episodes)
         self.folds = (rng.permutation(splitting.max() + 1) % FOLDS)[splitting][self.episode]
-        """By row. Whatever is fitted for a row is fitted on the other folds."""
+        """The fold of each row. Whatever is fitted for a row is fitted on the other folds."""
+
+    @classmethod
+    def of(cls, log: ReplayBuffer, signal: Signal, objective: Objective, seed: int) -> Self:
+        """Make the dataset of a log's rewards or of its costs. Refuse a log that does not show its first states."""
+        check_first_states(log)
+        if signal == "reward":
+            return cls(log, objective, seed)
+        if log.costs is None:
+            raise InputError(
+                f'{log.name} has no costs to evaluate. Store them under the key "costs", or in a column "cost".'
+            )
+        return cls(log.with_rewards(log.costs), objective, seed, seen_rewards=log.rewards)
 
     @cached_property
     def actions(self) -> np.ndarray:
-        """Positions among the labels."""
+        """Return the position of each row's discrete action among the labels."""
         assert isinstance(self.buffer.action_space, Discrete)
         return self.buffer.action_space.positions(self.buffer.actions)
 
     @cached_property
     def states(self) -> States:
+        """Return the log's distinct observations, and which of them each row leaves and reaches."""
         return States.of(self.buffer)
 
     @cached_property
     def neighbours(self) -> Neighbours:
+        """Return the index for nearest-neighbour searches."""
         return Neighbours(self.buffer)
 
     @cached_property
     def cells(self) -> Cells | None:
-        """None if observations repeat too seldom to be counted."""
+        """Return the states of the count model, or None if observations repeat too seldom to be counted."""
         if not isinstance(self.buffer.action_space, Discrete):
             return None
         count, ends = self.states.count, self.ends(self.timed)
@@ -103,20 +126,21 @@ class Evidence:
 
     @cached_property
     def return_range(self) -> tuple[float, float]:
-        """Of the logged returns, scaled up for what time-outs hide."""
-        returns = self.returns / max(1 - self.hidden.mean(), 0.1)
+        """Return the lowest and highest logged return, scaled up for what time-outs hide."""
+        returns = self.returns / max(1 - self.truncated_discounts.mean(), 0.1)
         return float(returns.min()), float(returns.max())
 
     @cached_property
     def possible_values(self) -> tuple[float, float]:
-        """The lowest and highest return that any policy could make of the logged rewards.
+        """Return the lowest and highest return that any policy could make of the logged rewards.
 
         A rare reward is rounded outwards to two digits. It is no exact limit, and results must not give away a row.
         """
         rewards, (_, positions, counts) = self.rewards, np.unique(self.rewards, return_inverse=True, return_counts=True)
         digit = 10 ** (np.floor(np.log10(np.ptp(rewards) or abs(rewards[0]) or 1)) - 1)
         rounded = [
-            np.where(counts[positions] < RARE, way(rewards / digit) * digit, rewards) for way in (np.floor, np.ceil)
+            np.where(counts[positions] < RARE_REWARD_ROWS, way(rewards / digit) * digit, rewards)
+            for way in (np.floor, np.ceil)
         ]
         extremes = RewardExtremes.of_rewards(np.concatenate(rounded), np.tile(self.ends(self.timed), 2))
         low, high = _return_range(extremes, float(self.gamma), float(self.horizon or math.inf))
@@ -124,7 +148,7 @@ class Evidence:
 
     @cached_property
     def bellman_refusal(self) -> str | None:
-        """Why bootstrapping from this log would give a wrong answer, if it would."""
+        """Return why bootstrapping from this log would give a wrong answer, or None if it would not."""
         try:
             check_bellman_targets(self.buffer, self.gamma, self.horizon)
         except InputError as reason:
@@ -132,20 +156,21 @@ class Evidence:
         return None
 
     def ends(self, timed: bool) -> np.ndarray:
-        """The rows after which nothing counts."""
+        """Flag the rows after which nothing counts. With `timed`, the horizon's last step is one of them."""
         return self.buffer.terminated | (timed & (self.time + 1 >= (self.horizon or math.inf)))
 
     def row_weights(self, timed: bool, knows_time_outs: bool = True) -> np.ndarray:
-        """How much each row counts in a Markov model."""
+        """Return how much each row counts in a Markov model."""
         ends, has_target = self.ends(timed), self.buffer.has_target.copy()
         has_target[self.buffer.last_rows] &= knows_time_outs
         weights = bellman_weights(self.buffer.replace(terminated=ends, has_target=has_target | ends))
         return weights * self.within if timed else weights
 
-    def by_episode(self, by_row: np.ndarray) -> np.ndarray:
+    def sum_by_episode(self, by_row: np.ndarray) -> np.ndarray:
+        """Add up one number for each row to one for each episode."""
         return np.add.reduceat(by_row, self.buffer.first_rows)
 
     def running_sums(self, by_row: np.ndarray) -> np.ndarray:
-        """Within each episode, of finite numbers."""
+        """Return the cumulative sums of finite numbers within each episode."""
         sums = np.cumsum(by_row)
         return sums - (sums - by_row)[self.buffer.first_rows][self.episode]
