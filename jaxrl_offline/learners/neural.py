@@ -186,7 +186,8 @@ class ActorCriticLearner(TargetNetworkLearner[State]):
 
     def make_critics(self, keys: PRNGKeyArray, buffer: ReplayBuffer) -> Ensemble:
         """Make one critic for each key. `critics(observations, actions)` has a leading axis over them."""
-        return Ensemble(self.make_network(key, buffer, 1, buffer.action_space.size, normalized=True) for key in keys)
+        size = buffer.action_space.size
+        return Ensemble.create(lambda key: self.make_network(key, buffer, 1, size, normalized=True), keys)
 
     def critic(self, state: Any, observations: Array, actions: Array) -> Array:
         """Return the critics' mean value of the actions, all in the networks' units."""

@@ -1,6 +1,6 @@
 """Multilayer perceptrons together with their parameters, alone and in ensembles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
@@ -127,24 +127,62 @@ class Network(PyTreeNode):
         return self.encoder.apply({"params": self.params["encoder"], **self.statistics}, observations, key)
 
 
+class NetworkStack(Network):
+    """A stack is several networks of one architecture, whose arrays have a leading axis over the members."""
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.params)[0])
+
+    def __getitem__(self, index: int) -> Network:
+        position = range(len(self))[index]  # JAX would clamp an index past the end.
+        return jax.tree.map(lambda array: array[position], Network(**vars(self)))
+
+    def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "members *batch outputs"]:
+        return jax.vmap(lambda member: member(*inputs))(Network(**vars(self)))
+
+    def after_seeing(self, observations: Array | None) -> Self:
+        return type(self)(**vars(jax.vmap(lambda member: member.after_seeing(observations))(Network(**vars(self)))))
+
+
 @jax.tree_util.register_pytree_with_keys_class
-class Ensemble(tuple[Network, ...]):
-    """An ensemble is a tuple of networks that each give one number, such as critics. Calling it calls them all."""
+class Ensemble:
+    """An ensemble is a sequence of networks that each give one number, such as critics. Calling it calls them all."""
 
-    def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "members ..."]:
-        if len(self) <= _MAX_UNROLLED_MEMBERS:  # Stacking a pair costs more than it saves.
-            return jnp.stack([member(*inputs)[..., 0] for member in self])
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self)
-        return jax.vmap(lambda member: member(*inputs)[..., 0])(stacked)
-
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Network]], None]:
-        """Name the members by their position, as a plain tuple's are in a checkpoint."""
-        return [(jax.tree_util.SequenceKey(index), member) for index, member in enumerate(self)], None
+    def __init__(self, parts: Iterable[Network]) -> None:
+        self._parts = tuple(parts)
 
     @classmethod
-    def tree_unflatten(cls, _: None, members: Any) -> Self:
-        """Put the members together again."""
-        return cls(members)
+    def create(cls, make: Callable[[PRNGKeyArray], Network], keys: PRNGKeyArray) -> Self:
+        """Make a member from each key. Many are stacked, so that the program does not grow with their number."""
+        if len(keys) <= _MAX_UNROLLED_MEMBERS:  # For a pair, batched products cost a CPU more than they save.
+            return cls(make(keys[index]) for index in range(len(keys)))
+        return cls([NetworkStack(**vars(jax.vmap(make)(keys)))])
+
+    def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "members ..."]:
+        values = [(part(*inputs)[..., 0], isinstance(part, NetworkStack)) for part in self._parts]
+        return jnp.concatenate([each if stacked else each[None] for each, stacked in values])
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, index: int) -> Network:
+        return self._members[index]
+
+    def __iter__(self) -> Iterator[Network]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def _members(self) -> NetworkStack | tuple[Network, ...]:
+        return self._parts[0] if isinstance(self._parts[0], NetworkStack) else self._parts
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Network]], None]:
+        """Name the parts by their position, as a plain tuple's are in a checkpoint."""
+        return [(jax.tree_util.SequenceKey(index), part) for index, part in enumerate(self._parts)], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: Any) -> Self:
+        """Put the parts together again."""
+        return cls(parts)
 
 
 def map_networks(function: Callable[..., Network], tree: Tree, *others: Any) -> Tree:

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxrl_offline as jo
@@ -59,10 +60,28 @@ def test_a_module_may_be_written_for_one_observation_or_for_a_batch():
     assert Network.create(KEY, 2, (), 3, encoder=parts.WantsABatch())(ROWS.reshape(4, 100, 2)).shape == (4, 100, 3)
 
 
-def test_an_ensemble_gives_each_members_own_values():
-    members = [Network.create(key, (2, 2), (4,), 1, encoder=parts.Regularised()) for key in jax.random.split(KEY, 3)]
-    expected = [member(ROWS, -ROWS)[:, 0] for member in members]
-    np.testing.assert_allclose(Ensemble(members)(ROWS, -ROWS), expected, atol=1e-5)
+@pytest.mark.parametrize("size", [2, 3])
+def test_an_ensemble_acts_and_updates_as_its_members_would_alone(size):
+    def make(key):
+        return Network.create(key, (2, 2), (4,), 1, encoder=parts.Regularised())
+
+    def updated(model):
+        trainable = Trainable.create(model, optax.sgd)
+        return trainable.minimize(lambda model: (model(ROWS, -ROWS).sum(), None), 1e-4, ROWS)[0].model
+
+    keys = jax.random.split(KEY, size)
+    ensemble = jax.jit(lambda: updated(Ensemble.create(make, keys)))()
+    members = list(map(jax.jit(lambda key: updated(make(key))), keys))
+    chex.assert_trees_all_close(list(ensemble), members, atol=1e-5)
+    np.testing.assert_allclose(ensemble(ROWS, -ROWS), [member(ROWS, -ROWS)[:, 0] for member in members], atol=1e-4)
+
+
+def test_the_program_does_not_grow_with_the_number_of_critics():
+    def program(critics):
+        learner, log = TINY["td3_bc"].replace(critics=critics), random_log("continuous")
+        return jax.make_jaxpr(lambda log: learner.step(KEY, learner.init(KEY, log), log))(log)
+
+    assert len(program(3).eqns) == len(program(100).eqns)
 
 
 @pytest.mark.slow
