@@ -1,4 +1,4 @@
-"""d3rlpy in an environment of its own, timed on the same work as one of our learners."""
+"""Time d3rlpy, in an environment of its own, on the same work as one of our learners."""
 
 import json
 import subprocess
@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from synthetic_log import ROWS
+from harness import ROWS
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners import learner_config
+from jaxrl_offline.settings import settings_of
 
 VERSION = "2.8.1"
 
@@ -19,6 +19,7 @@ def torch_device(jax_platform: str) -> str:
 
 
 def installed_python(venv: Path) -> Path:
+    """Return the environment's interpreter, first creating it with d3rlpy if it does not exist."""
     python = venv / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
@@ -27,7 +28,7 @@ def installed_python(venv: Path) -> Path:
 
 
 class Workers:
-    """Processes that sleep between jobs, and end with this one."""
+    """These processes run d3rlpy_worker.py. They sleep between jobs, and end with this one."""
 
     def __init__(self, python: Path, processes: int, cores: int, device: str) -> None:
         self._cores, self._device = cores, device
@@ -38,9 +39,9 @@ class Workers:
         self.version = self._answers(self._workers)[0].strip()
 
     def rate(self, learner: jo.Learner, kind: str, processes: int, seconds: float, **more: Any) -> float:
-        """Updates a second of all the processes, which share the cores equally."""
+        """Return the updates a second of `processes` workers together, which share the cores equally."""
         workers = self._workers[:processes]
-        job = learner_config(learner) | {"kind": kind, "rows": ROWS, "seconds": seconds} | more
+        job = settings_of(learner) | {"name": learner.name, "kind": kind, "rows": ROWS, "seconds": seconds} | more
         job |= {"threads": self._cores // processes, "device": self._device}
         for message in (json.dumps(job), "go"):  # So that all are ready before any starts.
             for worker in workers:

@@ -11,11 +11,11 @@ import d3rlpy
 import torch
 from d3rlpy import algos
 from d3rlpy.models import VectorEncoderFactory
-from synthetic_log import hopper_sized_arrays
+from harness import hopper_sized_arrays
 
 
 def config_for(job: dict) -> d3rlpy.base.LearnableConfig:
-    """The same networks and the same work in each update as ours."""
+    """Return d3rlpy's config with the same networks, and the same work in each update, as our learner."""
     encoder, batch = VectorEncoderFactory(job["hidden"]), {"batch_size": job["batch_size"]}
     single = batch | {"encoder_factory": encoder}
     both = batch | {"actor_encoder_factory": encoder, "critic_encoder_factory": encoder}

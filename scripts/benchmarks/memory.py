@@ -1,13 +1,12 @@
-"""Peak host memory of `jaxrl-offline train` with default BCQ, from reading the file to the last checkpoint. Linux."""
+"""Measure the peak host memory of `train` with default BCQ on Linux, from reading the file to the last checkpoint."""
 
-import sys
+import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import h5py
-from measuring import seconds_and_gigabytes
-from synthetic_log import hopper_sized_arrays
+from harness import COMMAND, hopper_sized_arrays, seconds_and_gigabytes
 
 
 def write_log(path: Path, rows: int) -> None:
@@ -15,20 +14,27 @@ def write_log(path: Path, rows: int) -> None:
         file.update(hopper_sized_arrays(rows))
 
 
-def peak_gigabytes(data: Path, seeds: int) -> float:
-    line = [sys.executable, "-m", "jaxrl_offline", "train", "--learner", "bcq", "--data", data, "--steps", "300"]
+def peak_gigabytes(data: Path, seeds: int, steps: int) -> float:
+    line = [*COMMAND, "train", "--learner", "bcq", "--data", data, "--steps", str(steps)]
     line += ["--seeds", str(seeds), "--set", "checkpoint_every=100", "--out", f"{data}-{seeds}"]
     return seconds_and_gigabytes(line)[1]
 
 
 def main() -> None:
-    print("| Transitions | File | 2 seeds | 8 seeds |\n|---|---|---|---|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 1_000_000])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 8])
+    parser.add_argument("--steps", type=int, default=300)
+    options = parser.parse_args()
+
+    columns = ["Transitions", "File", *(f"{seeds} seeds" for seeds in options.seeds)]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with TemporaryDirectory() as folder:
-        for rows in (10_000, 1_000_000):
+        for rows in options.rows:
             data = Path(folder, f"{rows}.h5")
             with ProcessPoolExecutor(1) as pool:  # Elsewhere, because a child's peak starts from its parent's.
                 pool.submit(write_log, data, rows).result()
-            peaks = " | ".join(f"{peak_gigabytes(data, seeds):.2f} GB" for seeds in (2, 8))
+            peaks = " | ".join(f"{peak_gigabytes(data, seeds, options.steps):.2f} GB" for seeds in options.seeds)
             print(f"| {rows:,} | {data.stat().st_size / 1e6:.0f} MB | {peaks} |", flush=True)
 
 

@@ -1,5 +1,6 @@
-"""What a run costs besides its updates: starting, with and without compiled programs kept, and logging and saving."""
+"""Time what a run costs besides its updates: starting, with and without compiled programs kept, logging and saving."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from synthetic_log import ROWS, hopper_sized_arrays
+from harness import COMMAND, ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.runs.checkpoints import Checkpoints
@@ -22,7 +23,7 @@ CONFIG = Path(__file__).parents[2] / "configs" / "bcq.yaml"
 
 
 def seconds_to_first_update(log: Path, out: Path, cache: Path) -> float:
-    line = [sys.executable, "-m", "jaxrl_offline", "train", CONFIG, "--data", log, "--set", "log_every=1", "--out", out]
+    line = [*COMMAND, "train", CONFIG, "--data", log, "--set", "log_every=1", "--out", out]
     environment, start = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, time.perf_counter()
     with subprocess.Popen(line, env=environment, stderr=subprocess.DEVNULL) as process:
         while not (out / "metrics.jsonl").exists():
@@ -33,8 +34,11 @@ def seconds_to_first_update(log: Path, out: Path, cache: Path) -> float:
     return time.perf_counter() - start
 
 
-def share_outside_updates(log: Path, out: Path) -> tuple[float, float]:
-    """With the run's length. Checkpoints are made to block, so that none of their cost hides in the background."""
+def share_outside_updates(log: Path, out: Path, steps: int) -> tuple[float, float]:
+    """Return the share of a run's time that goes on other things than updates, and the run's length.
+
+    Checkpoints are made to block, so that none of their cost hides in the background.
+    """
     advance, save, spans = DataSource.advance, Checkpoints.save, []
 
     def timed(*arguments: Any) -> Any:
@@ -47,23 +51,27 @@ def share_outside_updates(log: Path, out: Path) -> tuple[float, float]:
         checkpoints.finish(keep)
 
     with patch.object(DataSource, "advance", timed), patch.object(Checkpoints, "save", blocking):
-        jo.train(jo.BCQ(hidden=(64, 64)), log, seeds=8, steps=20_000, out=out, progress=False)
+        jo.train(jo.BCQ(hidden=(64, 64)), log, seeds=8, steps=steps, out=out, progress=False)
     seconds = time.perf_counter() - spans[0][1]  # The first chunk compiles.
     return 1 - sum(end - start for start, end in spans[1:]) / seconds, seconds
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=20_000, help="of the run whose logging and saving are timed")
+    parser.add_argument("--repeats", type=int, default=3, help="of the start")
+    options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     with TemporaryDirectory() as name:
         folder, log = Path(name), Path(name, "log.npz")
         np.savez(log, **hopper_sized_arrays(ROWS))
         pairs = [
             [seconds_to_first_update(log, folder / f"run-{at}-{turn}", folder / f"cache-{at}") for turn in range(2)]
-            for at in range(3)
+            for at in range(options.repeats)
         ]
         first, repeated = map(statistics.median, zip(*pairs, strict=True))
         print(f"To the first update: {first:.1f} s, and {repeated:.1f} s when repeated ({repeated / first:.0%}).")
-        share, seconds = share_outside_updates(log, folder / "run")
+        share, seconds = share_outside_updates(log, folder / "run", options.steps)
         print(f"Logging and checkpoints: {share:.1%} of a {seconds:.0f} s run.")
 
 

@@ -1,4 +1,4 @@
-"""Seed-updates a second of every learner that d3rlpy also has, beside d3rlpy's with the same sizes and batch."""
+"""Measure the seed-updates a second of every learner that d3rlpy also has, beside d3rlpy's at the same sizes."""
 
 import argparse
 import logging
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 from d3rlpy_baseline import Workers, installed_python, torch_device
-from synthetic_log import ROWS, hopper_sized_arrays
+from harness import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 

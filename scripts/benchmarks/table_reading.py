@@ -1,6 +1,6 @@
-"""Time and peak memory of `jaxrl-offline inspect` on large CSV files, start-up included. Linux."""
+"""Measure the time and peak memory of `inspect` on large CSV files on Linux, start-up included."""
 
-import sys
+import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from measuring import seconds_and_gigabytes
+from harness import COMMAND, seconds_and_gigabytes
 
 FEATURES = 20
 EPISODE_STEPS = 50
@@ -22,7 +22,7 @@ CASES = {
 
 
 def write_log(path: Path, lengths: list[int]) -> None:
-    """Rows in random order, with every digit of a float64."""
+    """Write episodes of these lengths with their rows in random order, and every digit of a float64."""
     rng = np.random.default_rng(0)
     episodes = np.repeat(np.arange(len(lengths)), lengths)
     steps = np.arange(len(episodes)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
@@ -37,18 +37,25 @@ def write_log(path: Path, lengths: list[int]) -> None:
 
 
 def measure(data: Path) -> tuple[float, float]:
-    line = [sys.executable, "-m", "jaxrl_offline", "inspect", data, "--actions=discrete", "--episode-end=terminal"]
+    line = [*COMMAND, "inspect", data, "--actions=discrete", "--episode-end=terminal"]
     return seconds_and_gigabytes(line)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, help=f"one log of so many episodes of {EPISODE_STEPS} steps")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    count = options.episodes
+    cases = {f"{count * EPISODE_STEPS:,}": [EPISODE_STEPS] * count} if count else CASES
+
     print("| Rows | File | Time | Peak memory |\n|---|---|---|---|")
     with TemporaryDirectory() as folder:
-        for name, lengths in CASES.items():
+        for name, lengths in cases.items():
             data = Path(folder, "log.csv")
             with ProcessPoolExecutor(1) as pool:  # Elsewhere, because a child's peak starts from its parent's.
                 pool.submit(write_log, data, lengths).result()
-            seconds, gigabytes = map(median, zip(*(measure(data) for _ in range(3)), strict=True))
+            seconds, gigabytes = map(median, zip(*(measure(data) for _ in range(options.repeats)), strict=True))
             print(f"| {name} | {data.stat().st_size / 1e9:.2f} GB | {seconds:.1f} s | {gigabytes:.2f} GB |", flush=True)
 
 

@@ -24,32 +24,31 @@ from d3rlpy_baseline import Workers, torch_device
 from workloads import Workload, workload
 
 import jaxrl_offline as jo
-from jaxrl_offline.platforms import is_forced
 from jaxrl_offline.training.loop import fit
 from jaxrl_offline.trials.config import RunSettings
 
 LEARNERS = ("bcq", "iql", "td3_bc", "fqe", "causal")
 UNEVEN = ("td3_bc", "causal")
-"""Their steps hold a branch or a loop, so their FLOPs are not counted."""
+"""These learners' steps hold a branch or a loop, so their FLOPs are not counted."""
 SEEDS = (1, 8, 64, 256)
 SECONDS = 3
-"""The length of one measurement."""
+"""One measurement takes this long."""
 D3RLPY_SECONDS = 70
-"""Set aside for all of d3rlpy's measurements."""
+"""This much time is set aside for all of d3rlpy's measurements."""
 
 
 class Measurement(NamedTuple):
     seeds: int
     rate: float
-    """Seed-updates a second."""
+    """This counts seed-updates a second."""
     compile_seconds: float
     peak_bytes: float
     flops: float
-    """A second, in matrix products."""
+    """This counts the FLOPs of matrix products in a second."""
 
 
 class Enough(Exception):
-    pass
+    """This stops a run once it has been timed for long enough."""
 
 
 def matrix_product() -> Iterator[tuple[str, str, float]]:
@@ -64,7 +63,7 @@ def matrix_product() -> Iterator[tuple[str, str, float]]:
 
 
 def flops_of_a_step(work: Workload) -> int:
-    """Count those of its matrix products, with any loop or branch taken once."""
+    """Count the FLOPs of a step's matrix products, with any loop or branch taken once."""
     total = 0
     for operation in work.step_operations():
         if operation.primitive.name == "dot_general":
@@ -90,11 +89,11 @@ def timed_chunks(work: Workload, seeds: int, chunk: int) -> tuple[float, float]:
     return chunk_seconds, times[1] - times[0] - chunk_seconds
 
 
-def training(name: str) -> Iterator[Measurement]:
+def training(name: str, seed_counts: list[int]) -> Iterator[Measurement]:
     """Measure ever more seeds, so that the process's peak memory is always the latest measurement's."""
     work = workload(name)
     flops, rate = flops_of_a_step(work), math.inf
-    for seeds in SEEDS:
+    for seeds in seed_counts:
         # A CPU would take minutes over a whole chunk of many seeds. An even length keeps td3_bc's mix of steps.
         affordable = rate * SECONDS / seeds if jax.default_backend() == "cpu" else math.inf
         chunk = max(2, int(min(work.learner.chunk_steps, affordable / 2)) // 2 * 2)
@@ -143,13 +142,14 @@ def in_a_new_process(deadline: float, function: Callable[..., Iterator[Any]], *a
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("learners", nargs="*", metavar="LEARNER", help=f"by default {', '.join(LEARNERS)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="the numbers of seeds, in ascending order")
     parser.add_argument("--minutes", type=float, default=7.7, help="the time limit")
     parser.add_argument("--d3rlpy-venv", type=Path, default=Path(".venv-d3rlpy"), help="used if it exists")
     options = parser.parse_args()
     names, deadline = options.learners or LEARNERS, time.monotonic() + 60 * options.minutes
 
     ((platform, devices, peak_flops),) = in_a_new_process(deadline, matrix_product)
-    path = ", on the accelerator's code path" if is_forced() else ""
+    path = ", on the accelerator's code path" if os.environ.get("JAXRL_OFFLINE_AS_ACCELERATOR") == "1" else ""
     print(f"jax {jax.__version__} on {devices}{path}. A large matrix product: {peak_flops / 1e9:,.0f} GFLOP/s.")
     python, peers = Path(sys.executable) if find_spec("d3rlpy") else options.d3rlpy_venv / "bin" / "python", []
     if python.exists():
@@ -165,13 +165,13 @@ def main() -> None:
         # Each may take up to twice an equal share of the time left, as the later ones are the quicker.
         limit = time.monotonic() + (deadline - time.monotonic()) * min(1, 2 / (len(names) - done + 1))
         measured: list[Measurement] = []
-        for row in in_a_new_process(limit, training, name):
+        for row in in_a_new_process(limit, training, name, options.seeds):
             measured.append(row)
             cells = [f"`{name}`", str(row.seeds), f"{row.rate:,.0f}", f"{row.rate / measured[0].rate:.1f}x"]
             cells += [f"{row.rate / theirs[name]:.1f}x" if name in theirs else "", f"{row.compile_seconds:.1f} s"]
             cells += [f"{row.peak_bytes / 1e9:.2f} GB", "" if name in UNEVEN else f"{row.flops / peak_flops:.0%}"]
             print(f"| {' | '.join(cells)} |", flush=True)
-        for seeds in SEEDS[len(measured) :]:
+        for seeds in options.seeds[len(measured) :]:
             print(f"| `{name}` | {seeds} | {'out of time' if time.monotonic() >= limit else 'failed'} |{' |' * 5}")
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from harness import ROWS, hopper_sized_arrays
 from jax.extend.core import JaxprEqn
-from synthetic_log import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 from jaxrl_offline.learners.tabular import TabularLearner

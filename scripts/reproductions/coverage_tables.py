@@ -1,7 +1,7 @@
-"""The tables of docs/coverage.md, from the CSV that interval_coverage.py prints."""
+"""Print the tables of coverage, error and ranking from the CSV that interval_coverage.py prints."""
 
+import argparse
 import csv
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ ESTIMATORS = ["is", "pdis", "wis", "wpdis", "dr", "wdr", "model", "lstd", "margi
 
 
 def coverage(rows: list[dict]) -> str:
-    """Percent covered, then percent of the logs with an interval, if that is under 95."""
+    """Return the percent covered, and then the percent of the logs with an interval, if that is under 95."""
     covered, given, logs = (sum(int(row[key] or 0) for row in rows) for key in ("covered", "given", "logs"))
     if not given:
         return "none" if rows else ""
@@ -39,7 +39,9 @@ def print_table(rows: list[dict], across: str, columns: list[str], cell: Callabl
 
 
 def main() -> None:
-    rows = list(csv.DictReader(Path(sys.argv[1]).read_text().splitlines()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("csv", type=Path)
+    rows = list(csv.DictReader(parser.parse_args().csv.read_text().splitlines()))
     print_table([row for row in rows if row["estimator"] == "primary"], "policy", POLICIES, coverage)
     print_table(rows, "estimator", [*ESTIMATORS, "bound"], coverage)
     logged = [row for row in rows if row["propensities"] == "logged"]

@@ -1,4 +1,4 @@
-"""The four data settings of Fujimoto, Meger and Precup (2019). Repeat the command to resume it."""
+"""Run the four data settings of Fujimoto, Meger and Precup (2019). Repeat the command to resume it."""
 
 import argparse
 import logging
@@ -11,7 +11,6 @@ import yaml
 from learning_curves import logged_return, publish
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners import learner_from_config
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "experiments"
 SETTINGS = ("final_buffer", "concurrent", "imitation", "imperfect")
@@ -20,7 +19,7 @@ SETTINGS = ("final_buffer", "concurrent", "imitation", "imperfect")
 class Experiment:
     def __init__(self, config: dict[str, Any], env: str, first_seed: int, out: Path) -> None:
         self.config, self.env, self.first_seed, self.out = config, env, first_seed, out
-        self.learners = {name: learner_from_config({"name": name} | own) for name, own in config["learners"].items()}
+        self.learners = {name: jo.LEARNERS[name](**own) for name, own in config["learners"].items()}
 
     def agent(self, setting: str) -> Any:
         settings = self.config["agent"] | self.config[setting]["agent"]

@@ -1,4 +1,4 @@
-"""How often `improve` says better, and how often wrongly, over fresh logs of tasks with known values."""
+"""Count how often `improve` says better, and how often wrongly, over fresh logs of tasks with known values."""
 
 import argparse
 from collections import Counter
@@ -9,7 +9,7 @@ import jaxrl_offline as jo
 
 
 def almost_best(task_name: str) -> np.ndarray:
-    """Explores enough for candidates to differ from it, yet few of them can beat it."""
+    """Return a policy that explores enough for candidates to differ from it, yet that few of them can beat."""
     tables = jo.known_task(task_name).tables
     return 0.9 * tables["best"] + 0.1 * tables["logging"]
 

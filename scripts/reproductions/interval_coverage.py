@@ -30,7 +30,7 @@ LEARNING_SEED = 10**6
 
 @cache
 def policies(name: str, size: int) -> dict[str, tuple[jo.Policy, float]]:
-    """With their true values. On ICU-Sepsis they include SPIBB, learned from a log of its own."""
+    """Return the policies with their true values. On ICU-Sepsis they include SPIBB, learned from a log of its own."""
     task = jo.known_task(name)
     found = {policy: task.policy(policy) for policy in POLICIES}
     if name == "icu-sepsis":
@@ -69,7 +69,7 @@ def estimate_of(row: dict, estimator: str) -> dict:
 
 
 def accuracy(rows: list[dict], estimator: str) -> dict[str, float]:
-    """Of one policy over the logs."""
+    """Return the bias, error, coverage and width of one policy's estimates over the logs."""
     estimates, truth = [estimate_of(row, estimator) for row in rows], rows[0]["truth"]
     errors = np.array([each["value"] - truth for each in estimates if each["value"] is not None])
     ends = np.array([[each["low"], each["high"]] for each in estimates if each["low"] is not None])
@@ -85,7 +85,7 @@ def accuracy(rows: list[dict], estimator: str) -> dict[str, float]:
 
 
 def selection(logs: list[list[dict]], estimator: str) -> dict[str, float]:
-    """Rank correlation among the policies that got a value, and the regret of taking the highest."""
+    """Return the rank correlation among the policies that got a value, and the regret of taking the highest."""
     correlations, regrets = [], []
     for rows in logs:
         pairs = [(value, row["truth"]) for row in rows if (value := estimate_of(row, estimator)["value"]) is not None]

@@ -1,4 +1,4 @@
-"""The table and plot of several runs in one task. Shared by the MuJoCo reproductions."""
+"""The means over seeds, and the table and plot of several runs in one task, that the reproductions share."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -6,22 +6,29 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.stats import t
 
 import jaxrl_offline as jo
-from jaxrl_offline.report.tables import cell
-from jaxrl_offline.runs.ranking import SeedMean, mean_over_seeds
 
 FINAL_EPISODES = {"episodes": 20, "seed": 10_000, "horizon": 1000}
-"""Not those that training tracked."""
+"""The final returns come from other episodes than those that training tracked."""
 COLOURS = {"bcq": "C0", "ddpg": "C3", "dqn": "C1", "bc": "C2", "vae_bc": "C4", "td3_bc": "C5", "iql": "C6", "cql": "C9"}
 
 
+def mean_and_margin(values: list[float]) -> tuple[float, float]:
+    """Return the mean over seeds, and half the width of its 95% Student-t interval."""
+    if len(values) < 2:
+        return np.mean(values), np.nan
+    return np.mean(values), t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
+
+
 def logged_return(log: jo.ReplayBuffer) -> float:
-    """Without the last episode, which the end of logging cut off."""
+    """Return the log's mean return without its last episode, which the end of logging cut off."""
     return float(np.add.reduceat(log.rewards.astype(float), log.first_rows)[:-1].mean())
 
 
 def publish(runs: dict[str, jo.Run], logged: float | None, title: str, figure_path: Path) -> None:
+    """Roll out the runs' final policies, print their table, and save the plot of their learning curves."""
     print(title + ("" if logged is None else f". Logged return: {logged:,.0f}"))
     print(f"\n| Learner | Updates | Return | D4RL score | Critic's estimate | True value | Diverged |\n{'|---' * 7}|")
     for name, run in runs.items():
@@ -31,7 +38,7 @@ def publish(runs: dict[str, jo.Run], logged: float | None, title: str, figure_pa
 
 
 def plot(runs: dict[str, jo.Run], logged: float | None, title: str) -> Figure:
-    """Returns on the left. Each critic has a panel of its own, as some estimates are millions of times the others."""
+    """Plot returns on the left, and each critic in its own panel, as some estimates are millions of times the others."""
     critics = [name for name, run in runs.items() if any("critic_estimate" in row for row in run.metrics)]
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     figure.suptitle(title, fontsize=10)
@@ -64,19 +71,17 @@ def _final_cells(run: jo.Run) -> list[str]:
     if set(statuses) == {"failed"}:
         return ["-"] * 4 + ["all non-finite"]
     played = jo.rollout(run, **FINAL_EPISODES)
-    estimate = mean_over_seeds([trial.critic_estimate for trial in played.trials]).mean
+    estimates = [trial.critic_estimate for trial in played.trials if trial.critic_estimate is not None]
+    estimate = np.mean(estimates) if estimates else None
+    mean = played.mean_return
     diverged = f"{statuses.count('diverged')} of {len(statuses)}" if estimate is not None else "-"
     return [
-        _with_margin(played.mean_return),
+        f"{mean.mean:,.0f}" + ("" if mean.high is None else f" ± {mean.high - mean.mean:,.0f}"),
         f"{played.normalized_score.mean:.1f}" if played.normalized_score else "-",
-        cell(None) if estimate is None else f"{estimate:,.0f}" if abs(estimate) < 1e5 else f"{estimate:.1e}",
+        "-" if estimate is None else f"{estimate:,.0f}" if abs(estimate) < 1e5 else f"{estimate:.1e}",
         f"{played.mean_discounted_return.mean:,.0f}",
         diverged + (f", {statuses.count('failed')} non-finite" if "failed" in statuses else ""),
     ]
-
-
-def _with_margin(mean: SeedMean) -> str:
-    return f"{mean.mean:,.0f}" + ("" if mean.high is None else f" ± {mean.high - mean.mean:,.0f}")
 
 
 def _curve(panel: Axes, run: jo.Run, metric: str, **style: str) -> np.ndarray:
@@ -85,8 +90,7 @@ def _curve(panel: Axes, run: jo.Run, metric: str, **style: str) -> np.ndarray:
     for row in run.metrics:
         if row.get(metric) is not None:
             by_step[row["step"]].append(row[metric])
-    means = [mean_over_seeds(values) for values in by_step.values()]
-    centre, low, high = np.array([(mean.mean, mean.low, mean.high) for mean in means], float).reshape(-1, 3).T
+    centre, margin = np.reshape([mean_and_margin(values) for values in by_step.values()], (-1, 2)).T
     panel.plot(list(by_step), centre, **style)
-    panel.fill_between(list(by_step), low, high, color=style["color"], alpha=0.12, linewidth=0)
+    panel.fill_between(list(by_step), centre - margin, centre + margin, color=style["color"], alpha=0.12, linewidth=0)
     return centre

@@ -11,14 +11,13 @@ import yaml
 from learning_curves import logged_return, publish
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners import learner_from_config
 
 CONFIG = Path(__file__).parents[2] / "configs" / "experiments" / "medium_logs.yaml"
 LOG_STD_RANGE = (-20, 2)
 
 
 def medium_log(env: str, policies: Path, steps: int, seed: int, out: Path) -> jo.ReplayBuffer:
-    """Collected once into `out`, and read from there."""
+    """Return the log of a medium policy, which is collected once into `out` and read from there."""
     if not out.exists():
         weights = dict(np.load(policies / f"d4rl_medium_{env.split('-')[0].lower()}.npz"))
         rng = np.random.default_rng([seed, 2])
@@ -39,18 +38,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policies", type=Path, help="the folder with d4rl_medium_hopper.npz and the others")
     parser.add_argument("--envs", nargs="+", default=["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5"])
+    parser.add_argument("--config", type=Path, default=CONFIG)
     parser.add_argument("--out", type=Path, default=Path("runs/medium_logs"))
     parser.add_argument("--bfloat16", action="store_true", help="needs an --out of its own")
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     logging.basicConfig(format="%(message)s")
 
-    config = yaml.safe_load(CONFIG.read_bytes())
+    config = yaml.safe_load(options.config.read_bytes())
     for env in options.envs:
         out, runs = options.out / env, {}
         log = medium_log(env, options.policies, config["logged_steps"], seed=0, out=out / "log.h5")
         for name, own in config["learners"].items():
-            learner = learner_from_config({"name": name, "bfloat16": options.bfloat16} | own["learner"])
+            learner = jo.LEARNERS[name](bfloat16=options.bfloat16, **own["learner"])
             runs[name] = jo.train(learner, log, env=env, steps=own["steps"], out=out / name, **config["offline"])
         publish(runs, logged_return(log), f"{env}, generated medium log, reduced scale", out / "curves.png")
 

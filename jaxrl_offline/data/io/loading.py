@@ -129,7 +129,7 @@ def is_table_source(data: Data) -> bool:
     )
 
 
-def _flattened(data: Data) -> list[Data]:
+def _flattened(data: Any) -> list[Data]:
     return [part for each in data for part in _flattened(each)] if is_several(data) else [data]
 
 
