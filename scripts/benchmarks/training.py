@@ -31,8 +31,6 @@ LEARNERS = ("bcq", "iql", "td3_bc", "fqe", "causal")
 UNEVEN = ("td3_bc", "causal")
 """These learners' steps hold a branch or a loop, so their FLOPs are not counted."""
 SEEDS = (1, 8, 64, 256)
-SECONDS = 3
-"""One measurement takes this long."""
 D3RLPY_SECONDS = 70
 """This much time is set aside for all of d3rlpy's measurements."""
 
@@ -51,12 +49,13 @@ class Enough(Exception):
     """This stops a run once it has been timed for long enough."""
 
 
-def matrix_product() -> Iterator[tuple[str, str, float]]:
+def matrix_product(seconds: float) -> Iterator[tuple[str, str, float]]:
     """Yield the platform, the devices, and the FLOP/s of a large product on all of them at once."""
     width, devices, best = 2048 if jax.default_backend() == "cpu" else 8192, jax.local_devices(), 0.0
     matrices, square = [jax.numpy.ones((width, width), device=each) for each in devices], jax.jit(lambda a: a @ a)
-    for _ in range(5):
-        start = time.perf_counter()
+    jax.block_until_ready([square(matrix) for matrix in matrices])
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or not best:
         jax.block_until_ready([square(matrix) for matrix in matrices for _ in range(3)])
         best = max(best, 3 * len(devices) * 2 * width**3 / (time.perf_counter() - start))
     yield jax.default_backend(), f"{len(devices)} x {devices[0].device_kind}", best
@@ -73,13 +72,13 @@ def flops_of_a_step(work: Workload) -> int:
     return total
 
 
-def timed_chunks(work: Workload, seeds: int, chunk: int) -> tuple[float, float]:
+def timed_chunks(work: Workload, seeds: int, chunk: int, seconds: float) -> tuple[float, float]:
     """Train in the loop that `train` and `evaluate` use. Return the seconds of a chunk, and those before the first."""
     times = [time.perf_counter()]
 
     def note_the_time(rows: list[Any]) -> None:
         times.append(time.perf_counter())
-        if times[-1] - times[1] > SECONDS:
+        if times[-1] - times[1] > seconds:
             raise Enough
 
     settings = RunSettings(seeds, steps=10**9, log_every=chunk, checkpoint_every=10**9)
@@ -89,22 +88,22 @@ def timed_chunks(work: Workload, seeds: int, chunk: int) -> tuple[float, float]:
     return chunk_seconds, times[1] - times[0] - chunk_seconds
 
 
-def training(name: str, seed_counts: list[int]) -> Iterator[Measurement]:
+def training(name: str, seed_counts: list[int], seconds: float) -> Iterator[Measurement]:
     """Measure ever more seeds, so that the process's peak memory is always the latest measurement's."""
     work = workload(name)
     flops, rate = flops_of_a_step(work), math.inf
     for seeds in seed_counts:
         # A CPU would take minutes over a whole chunk of many seeds. An even length keeps td3_bc's mix of steps.
-        affordable = rate * SECONDS / seeds if jax.default_backend() == "cpu" else math.inf
+        affordable = rate * seconds / seeds if jax.default_backend() == "cpu" else math.inf
         chunk = max(2, int(min(work.learner.chunk_steps, affordable / 2)) // 2 * 2)
-        chunk_seconds, compile_seconds = timed_chunks(work, seeds, chunk)
+        chunk_seconds, compile_seconds = timed_chunks(work, seeds, chunk, seconds)
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", resident)
         rate = seeds * chunk / chunk_seconds
         yield Measurement(seeds, rate, compile_seconds, peak, rate * flops)
 
 
-def d3rlpy_rates(python: Path, platform: str, names: list[str]) -> Iterator[tuple[str, str, float]]:
+def d3rlpy_rates(python: Path, platform: str, names: list[str], seconds: float) -> Iterator[tuple[str, str, float]]:
     """Yield d3rlpy's version, a learner, and its updates a second in the better of one and many processes."""
     cores = os.cpu_count() or 1
     processes = 1 if platform == "gpu" else min(cores, 8)
@@ -113,7 +112,7 @@ def d3rlpy_rates(python: Path, platform: str, names: list[str]) -> Iterator[tupl
         # d3rlpy's FQE calls the policy in every update, so it gets the cheapest kind: one small network.
         fqe = {"fqe": {"hidden": jo.FQE().hidden, "batch_size": jo.FQE().batch_size}} if name == "fqe" else {}
         learner = jo.TD3BC(hidden=(64, 64)) if fqe else jo.LEARNERS[name]()
-        rates = [workers.rate(learner, "continuous", count, SECONDS, **fqe) for count in {1, processes}]
+        rates = [workers.rate(learner, "continuous", count, seconds, **fqe) for count in {1, processes}]
         yield workers.version, name, max(rates)
 
 
@@ -143,18 +142,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("learners", nargs="*", metavar="LEARNER", help=f"by default {', '.join(LEARNERS)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="the numbers of seeds, in ascending order")
+    parser.add_argument("--seconds", type=float, default=3, help="the length of one measurement")
     parser.add_argument("--minutes", type=float, default=7.7, help="the time limit")
     parser.add_argument("--d3rlpy-venv", type=Path, default=Path(".venv-d3rlpy"), help="used if it exists")
     options = parser.parse_args()
     names, deadline = options.learners or LEARNERS, time.monotonic() + 60 * options.minutes
 
-    ((platform, devices, peak_flops),) = in_a_new_process(deadline, matrix_product)
+    ((platform, devices, peak_flops),) = in_a_new_process(deadline, matrix_product, options.seconds)
     path = ", on the accelerator's code path" if os.environ.get("JAXRL_OFFLINE_AS_ACCELERATOR") == "1" else ""
     print(f"jax {jax.__version__} on {devices}{path}. A large matrix product: {peak_flops / 1e9:,.0f} GFLOP/s.")
     python, peers = Path(sys.executable) if find_spec("d3rlpy") else options.d3rlpy_venv / "bin" / "python", []
     if python.exists():
         limit, shared = min(deadline, time.monotonic() + D3RLPY_SECONDS), [name for name in names if name != "causal"]
-        peers = list(in_a_new_process(limit, d3rlpy_rates, python, platform, shared))
+        peers = list(in_a_new_process(limit, d3rlpy_rates, python, platform, shared, options.seconds))
     theirs = {name: rate for _, name, rate in peers}
     rates = ", ".join(f"{name} {rate:,.0f}" for name, rate in theirs.items())
     print(f"d3rlpy {peers[0][0]}, updates a second: {rates}." if peers else "d3rlpy is not measured.")
@@ -165,7 +165,7 @@ def main() -> None:
         # Each may take up to twice an equal share of the time left, as the later ones are the quicker.
         limit = time.monotonic() + (deadline - time.monotonic()) * min(1, 2 / (len(names) - done + 1))
         measured: list[Measurement] = []
-        for row in in_a_new_process(limit, training, name, options.seeds):
+        for row in in_a_new_process(limit, training, name, options.seeds, options.seconds):
             measured.append(row)
             cells = [f"`{name}`", str(row.seeds), f"{row.rate:,.0f}", f"{row.rate / measured[0].rate:.1f}x"]
             cells += [f"{row.rate / theirs[name]:.1f}x" if name in theirs else "", f"{row.compile_seconds:.1f} s"]

@@ -21,8 +21,6 @@ from matplotlib.figure import Figure
 import jaxrl_offline as jo
 
 LOOP_EPSILON = 0.5
-
-
 ESTIMATORS = ("augmented", "no_obs", "naive")
 MEASURES = {"js": "JS divergence (nats)", "return": "Return"}
 
@@ -36,6 +34,8 @@ class Study:
     online: tuple[int, ...]
     seeds: int = 20
     test_episodes: int = 2000
+    latent_states: int | None = None
+    """By default each log chooses its own."""
 
 
 STUDIES = {
@@ -68,7 +68,7 @@ def scores(task: jo.Task, policy: jo.BeliefPolicy, episodes: int, seed: int) -> 
 
 def fit_and_score(task: jo.Task, study: Study, estimator: str, logs: dict[tuple, list]) -> tuple[list, list[dict]]:
     """Return a policy and a row of scores for each log. The logs are keyed by expert, seed and online episodes."""
-    learner = jo.Causal(estimator=estimator, horizon=task.time_limit)
+    learner = jo.Causal(estimator=estimator, horizon=task.time_limit, latent_states=study.latent_states)
     policies = jo.train_on_each(learner, list(logs.values()))
     return policies, [
         {"expert": expert, "seed": seed, "online": online, "estimator": estimator}
@@ -119,14 +119,14 @@ def publish(rows: list[dict], title: str, stem: Path) -> None:
     groups = defaultdict(list)
     for row in rows:
         groups[row["expert"], row["estimator"], row["online"]].append(row)
-    experts, counts = (list(dict.fromkeys(row[key] for row in rows)) for key in ("expert", "online"))
+    experts, estimators, counts = (list(dict.fromkeys(keys)) for keys in zip(*groups, strict=True))
 
     print(f"{title}\n\n| Expert | Online | Estimator | JS | Return | Latent states: seeds |\n{'|---' * 6}|")
     figure = Figure(figsize=(max(2.6 * len(experts), 4.5) + 0.6, 5), layout="constrained")
     figure.suptitle(title, fontsize=10)
     axes = figure.subplots(2, len(experts), sharex=True, sharey="row", squeeze=False)
     for column, expert in enumerate(experts):
-        for estimator in ESTIMATORS:
+        for estimator in estimators:
             cells = [groups[expert, estimator, online] for online in counts]
             curves = [[mean_and_margin([row[name] for row in cell]) for cell in cells] for name in MEASURES]
             for plot, curve in zip(axes[:, column], curves, strict=True):
@@ -155,18 +155,22 @@ def main() -> None:
     parser.add_argument("--offline", type=int)
     parser.add_argument("--online", type=int, nargs="+")
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--latent-states", type=int, help="by default chosen for each log")
+    parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=ESTIMATORS)
     parser.add_argument("--first-seed", type=int, default=0, help="the defaults were tuned on seeds from 1000")
     parser.add_argument("--out", type=Path, default=Path("runs/causal"))
     arguments = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     if arguments.loop and arguments.task not in LOOPS:
         parser.error(f"--loop is for {' and '.join(LOOPS)}.")
-    changes = {name: value for name in ("offline", "online", "seeds") if (value := getattr(arguments, name))}
+    changes = {
+        name: value for name in ("offline", "online", "seeds", "latent_states") if (value := getattr(arguments, name))
+    }
     study = replace((LOOPS if arguments.loop else STUDIES)[arguments.task], **changes)
 
     start, seeds = time.perf_counter(), range(arguments.first_seed, arguments.first_seed + study.seeds)
     run = loop if arguments.loop else curves
-    rows = [row for estimator in ESTIMATORS for row in run(jo.TASKS[arguments.task], study, seeds, estimator)]
+    rows = [row for estimator in arguments.estimators for row in run(jo.TASKS[arguments.task], study, seeds, estimator)]
     name = arguments.task + "-loop" * arguments.loop
     publish(rows, f"{name}: {study.offline:,} offline episodes, {study.seeds} seeds", arguments.out / name)
     print(f"\n{time.perf_counter() - start:.0f} s")

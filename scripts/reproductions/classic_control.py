@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="of training and of FQE; default: their own")
     parser.add_argument("--episodes", type=int, default=500, help="simulated for each true value")
     options = parser.parse_args()
-    steps = ["--steps", options.steps] if options.steps else []
+    steps = ["--set", f"steps={options.steps}"] if options.steps else []
 
     for learner in options.learners:
         file, env, seeds, gammas = EXPERIMENTS[learner]

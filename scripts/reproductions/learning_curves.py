@@ -38,7 +38,7 @@ def publish(runs: dict[str, jo.Run], logged: float | None, title: str, figure_pa
 
 
 def plot(runs: dict[str, jo.Run], logged: float | None, title: str) -> Figure:
-    """Plot returns on the left, and each critic in its own panel, as some estimates are millions of times the others."""
+    """Plot returns on the left, and each critic in its own panel, as some estimates are a million times others."""
     critics = [name for name, run in runs.items() if any("critic_estimate" in row for row in run.metrics)]
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     figure.suptitle(title, fontsize=10)

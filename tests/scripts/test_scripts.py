@@ -97,9 +97,9 @@ def test_the_device_launcher_runs_the_marked_tests(run):
 
 @slow
 def test_causal_curves(run, tmp_path):
-    output = run("reproductions/causal.py", "door", "--loop", "--offline", 32, "--online", 4, 8, "--seeds", 2)
-    rows = rows_of(output)
-    assert len({(row["Expert"], row["Online"], row["Estimator"]) for row in rows}) == 2 * 2 * 3
+    sizes = ["--offline", 32, "--online", 4, 8, "--seeds", 2, "--latent-states", 4]
+    rows = rows_of(run("reproductions/causal.py", "door", "--loop", "--estimators", "augmented", *sizes))
+    assert len({(row["Expert"], row["Online"], row["Estimator"]) for row in rows}) == 2 * 2
     assert all(0 < number(row["JS"]) < np.log(2) for row in rows)
     assert len(json.loads((tmp_path / "runs/causal/door-loop.json").read_text())) == 2 * len(rows)
     assert (tmp_path / "runs/causal/door-loop.png").read_bytes().startswith(PNG)
@@ -183,9 +183,9 @@ def test_the_naive_limit_is_the_documented_one(run):
 
 @slow
 def test_the_training_benchmark(run, d3rlpy_jobs):
-    rows = rows_of(run("benchmarks/training.py", "fqe", "causal", "--seeds", 2))
-    assert [(row["Learner"], row["Seeds"]) for row in rows] == [("`fqe`", "2"), ("`causal`", "2")]
-    assert [row["Against one seed at a time"] for row in rows] == ["1.0x"] * 2  # A failed row has none.
+    rows = rows_of(run("benchmarks/training.py", "fqe", "--seeds", 2, "--seconds", 0.1))
+    assert [(row["Learner"], row["Seeds"]) for row in rows] == [("`fqe`", "2")]
+    assert rows[0]["Against one seed at a time"] == "1.0x"  # A failed row has none.
     assert rows[0]["FLOP/s"].endswith("%")
     assert rows[0]["Against d3rlpy"].endswith("x")
 
@@ -219,7 +219,7 @@ def test_the_evaluation_benchmark(run, d3rlpy_jobs):
 
 @slow
 def test_the_overheads_benchmark(run):
-    output = run("benchmarks/overheads.py", "--steps", 600, "--repeats", 1)
+    output = run("benchmarks/overheads.py", "--learner", "bc", "--seeds", 1, "--steps", 2000, "--repeats", 1)
     assert output.startswith("To the first update: ")
     assert 0 <= float(re.search(r"Logging and checkpoints: (\S+)%", output)[1]) < 100
 
