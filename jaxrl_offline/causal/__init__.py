@@ -1,1 +1,1 @@
-"""The latent POMDP behind a confounded log: its model, inference, fitting and planning."""
+"""This package holds the latent POMDP behind a confounded log: its model, inference, fitting and planning."""

@@ -1,4 +1,4 @@
-"""The forward and backward passes over a log, for one set of tables."""
+"""The forward-backward algorithm gives a log's likelihood and expected counts under one POMDP."""
 
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _product = partial(jnp.matmul, precision="highest")
 
 
 class _Forward(NamedTuple):
-    """By time and lane. Beliefs are normalised at every step, so that no length of episode underflows."""
+    """The forward pass keeps these arrays, by time and row. Beliefs are normalised, so that none underflows."""
 
     previous: Array
     """The belief one position earlier."""
@@ -26,66 +26,76 @@ class _Forward(NamedTuple):
     """The probability of the event, given the episode so far."""
 
 
-def log_probabilities(tables: POMDPParameters, lanes: PackedSequences) -> Float[Array, "blocks time lanes"]:
-    """Of each position, given those before it in its episode."""
-    emissions = jax.vmap(tables.likelihoods)(lanes.events)
-    evidence = jax.lax.map(lambda block: _forward(tables, emissions, *block).evidence, (lanes.event, lanes.arrival))
+def log_probabilities(parameters: POMDPParameters, packed: PackedSequences) -> Float[Array, "blocks time rows"]:
+    """Return the log-probability of each position's event, given the earlier ones of its episode."""
+    emissions = jax.vmap(parameters.likelihoods)(packed.events)
+    evidence = jax.lax.map(
+        lambda block: _forward(parameters, emissions, *block).evidence, (packed.event, packed.previous_action)
+    )
     return jnp.log(evidence)
 
 
-def log_likelihood(tables: POMDPParameters, lanes: PackedSequences) -> Float[Array, ""]:
-    return (lanes.weight * log_probabilities(tables, lanes)).sum()
+def log_likelihood(parameters: POMDPParameters, packed: PackedSequences) -> Float[Array, ""]:
+    """Return the log-likelihood of all the episodes, each with its weight."""
+    return (packed.weight * log_probabilities(parameters, packed)).sum()
 
 
-def expected_counts(tables: POMDPParameters, lanes: PackedSequences) -> tuple[Array, POMDPParameters]:
-    """The log-likelihood, and how often each cell of the tables was used, in expectation.
+def expected_counts(parameters: POMDPParameters, packed: PackedSequences) -> tuple[Array, POMDPParameters]:
+    """Return the log-likelihood, and the expected number of uses of each parameter. This is EM's E-step.
 
-    A count is the cell times the log-likelihood's derivative by it. The backward pass gives those derivatives in half
-    the time that `jax.grad` takes.
+    A count is the parameter times the log-likelihood's derivative by it. The backward pass gives those derivatives in
+    half the time that `jax.grad` takes.
     """
-    emissions, to_tables = jax.vjp(lambda tables: jax.vmap(tables.likelihoods)(lanes.events), tables)
-    moves, actions = _side_by_side(tables), jnp.arange(len(tables.transition))
+    emissions, to_parameters = jax.vjp(lambda parameters: jax.vmap(parameters.likelihoods)(packed.events), parameters)
+    transitions, actions = _flat_transitions(parameters), jnp.arange(len(parameters.transition))
 
-    def retreat(carry: tuple[Array, ...], step: tuple) -> tuple[tuple[Array, ...], None]:
-        (future, by_start, by_moves, by_emissions), (event, arrival, weight, forward) = carry, step
+    def backward_step(carry: tuple[Array, ...], step: tuple) -> tuple[tuple[Array, ...], None]:
+        (future, by_start, by_flat_transitions, by_emissions), (event, previous_action, weight, forward) = carry, step
         future = future / forward.evidence[:, None]
         by_emissions = by_emissions.at[event].add(weight[:, None] * forward.prior * future, mode=_IN_BOUNDS)
         arriving = future * emissions.at[event].get(mode=_IN_BOUNDS)
-        by_action = jnp.where((arrival[:, None] == actions)[..., None], arriving[:, None], 0).reshape(len(event), -1)
-        by_start += _product(jnp.where(arrival == UNKNOWN, weight, 0), arriving)
-        by_moves += _product((weight[:, None] * forward.previous).T, by_action)
-        future = jnp.where(arrival[:, None] == UNKNOWN, 1, _product(by_action, moves.T))
-        return (future, by_start, by_moves, by_emissions), None
+        by_action = jnp.where((previous_action[:, None] == actions)[..., None], arriving[:, None], 0).reshape(
+            len(event), -1
+        )
+        by_start += _product(jnp.where(previous_action == UNKNOWN, weight, 0), arriving)
+        by_flat_transitions += _product((weight[:, None] * forward.previous).T, by_action)
+        future = jnp.where(previous_action[:, None] == UNKNOWN, 1, _product(by_action, transitions.T))
+        return (future, by_start, by_flat_transitions, by_emissions), None
 
     def add_block(sums: list[Array], block: tuple[Array, Array, Array]) -> tuple[list[Array], Array]:
-        event, arrival, weight = block
-        forward = _forward(tables, emissions, event, arrival)
-        carry, _ = jax.lax.scan(retreat, (jnp.ones_like(forward.prior[0]), *sums), (*block, forward), reverse=True)
+        event, previous_action, weight = block
+        forward = _forward(parameters, emissions, event, previous_action)
+        carry, _ = jax.lax.scan(
+            backward_step, (jnp.ones_like(forward.prior[0]), *sums), (*block, forward), reverse=True
+        )
         return list(carry[1:]), (weight * jnp.log(forward.evidence)).sum()
 
-    zeros = [jnp.zeros_like(array) for array in (tables.start, moves, emissions)]
-    (by_start, by_moves, by_emissions), totals = jax.lax.scan(
-        add_block, zeros, (lanes.event, lanes.arrival, lanes.weight)
+    zeros = [jnp.zeros_like(array) for array in (parameters.start, transitions, emissions)]
+    (by_start, by_flat_transitions, by_emissions), totals = jax.lax.scan(
+        add_block, zeros, (packed.event, packed.previous_action, packed.weight)
     )
-    by_transition = by_moves.reshape(len(by_start), len(actions), -1).swapaxes(0, 1)
-    derivatives = to_tables(by_emissions)[0].replace(start=by_start, transition=by_transition)
-    return totals.sum(), jax.tree.map(jnp.multiply, tables, derivatives)
+    by_transition = by_flat_transitions.reshape(len(by_start), len(actions), -1).swapaxes(0, 1)
+    derivatives = to_parameters(by_emissions)[0].replace(start=by_start, transition=by_transition)
+    return totals.sum(), jax.tree.map(jnp.multiply, parameters, derivatives)
 
 
-def _side_by_side(tables: POMDPParameters) -> Float[Array, "states actions*states"]:
-    return tables.transition.swapaxes(0, 1).reshape(len(tables.start), -1)
+def _flat_transitions(parameters: POMDPParameters) -> Float[Array, "states actions*states"]:
+    """Return the actions' transition matrices side by side, so that one product applies them all."""
+    return parameters.transition.swapaxes(0, 1).reshape(len(parameters.start), -1)
 
 
-def _forward(tables: POMDPParameters, emissions: Array, event: Array, arrival: Array) -> _Forward:
-    moves, lanes, states = _side_by_side(tables), event.shape[1], len(tables.start)
+def _forward(parameters: POMDPParameters, emissions: Array, event: Array, previous_action: Array) -> _Forward:
+    transitions, rows, states = _flat_transitions(parameters), event.shape[1], len(parameters.start)
 
-    def advance(beliefs: Array, step: tuple[Array, Array]) -> tuple[Array, _Forward]:
-        event, arrival = step
-        by_action = _product(beliefs, moves).reshape(lanes, -1, states)
-        moved = jnp.take_along_axis(by_action, jnp.maximum(arrival, 0)[:, None, None], axis=1, mode=_IN_BOUNDS)[:, 0]
-        prior = jnp.where(arrival[:, None] == UNKNOWN, tables.start, moved)
+    def forward_step(beliefs: Array, step: tuple[Array, Array]) -> tuple[Array, _Forward]:
+        event, previous_action = step
+        by_action = _product(beliefs, transitions).reshape(rows, -1, states)
+        moved = jnp.take_along_axis(by_action, jnp.maximum(previous_action, 0)[:, None, None], axis=1, mode=_IN_BOUNDS)[
+            :, 0
+        ]
+        prior = jnp.where(previous_action[:, None] == UNKNOWN, parameters.start, moved)
         joint = prior * emissions.at[event].get(mode=_IN_BOUNDS)
         evidence = jnp.maximum(joint.sum(axis=-1), TINY)
         return joint / evidence[:, None], _Forward(beliefs, prior, evidence)
 
-    return jax.lax.scan(advance, jnp.zeros((lanes, states)), (event, arrival))[1]
+    return jax.lax.scan(forward_step, jnp.zeros((rows, states)), (event, previous_action))[1]

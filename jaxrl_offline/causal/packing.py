@@ -1,4 +1,4 @@
-"""Lay a log's episodes out in lanes, merging those that are identical."""
+"""Packing lays a log's episodes end to end in arrays of fixed shape, and merges those that are identical."""
 
 from collections.abc import Sequence
 
@@ -14,19 +14,20 @@ from jaxrl_offline.settings import static
 BLOCK_POSITIONS = 8192
 """About how many positions are worked on at once. This bounds the working memory."""
 MAX_OFFLINE_RATIO = 160
-"""How many times the online steps' weight the offline ones may have. Past that, fitting stalls on the naive answer."""
+"""The most that offline steps may outweigh online ones. Past this ratio, fitting stalls on the naive answer."""
 
 
 class PackedSequences(PyTreeNode):
-    """Episodes end to end in lanes of one length, so that a long one does not pad the short ones.
+    """Packed sequences hold episodes end to end in rows of one length, so that little of them is padding.
 
-    An episode of n steps has n + 1 positions. All arrays but `events` are indexed by block, time and lane.
+    An episode of n steps has n + 1 positions. All arrays but `events` are indexed by block, time and row.
     """
 
     events: HostOrDevice
     """Distinct rows of symbols: observation, reward, ending, and the action if a privileged agent then took one."""
     event: HostOrDevice
-    arrival: HostOrDevice
+    """The index into `events` of what happened here."""
+    previous_action: HostOrDevice
     """The action that led here. `UNKNOWN` where an episode starts."""
     weight: HostOrDevice
     """How many identical episodes this one stands for, scaled down if offline ones dominate. 0 in padding."""
@@ -50,6 +51,8 @@ class SymbolSequences(PyTreeNode):
 
 
 class Packer:
+    """A packer packs any subsets of one log's episodes, having found the log's identical episodes once."""
+
     def __init__(self, log: CodedLog) -> None:
         # The actions of offline episodes are evidence about the latent state.
         evidence = np.where(np.repeat(log.offline, np.diff(log.bounds)), log.actions, UNKNOWN)
@@ -61,7 +64,7 @@ class Packer:
 
         first_like: dict[bytes, int] = {}
         ranges = enumerate(zip(log.bounds[:-1].tolist(), log.bounds[1:].tolist(), strict=True))
-        self._twins = np.array(
+        self._first_identical = np.array(
             [first_like.setdefault(self._steps[a:b].tobytes(), episode) for episode, (a, b) in ranges]
         )
 
@@ -80,8 +83,11 @@ class Packer:
         )
 
     def pack_each(self, episode_sets: Sequence[np.ndarray], for_fitting: bool = False) -> PackedSequences:
-        """Lanes of one shape for each set of episode numbers, stacked. Unless for fitting, weights are counts."""
-        merged = [np.unique(self._twins[episodes], return_counts=True) for episodes in episode_sets]
+        """Pack each set of episode numbers into one common shape, and stack the results.
+
+        An episode's weight is its count. With `for_fitting`, offline episodes are held to `MAX_OFFLINE_RATIO`.
+        """
+        merged = [np.unique(self._first_identical[episodes], return_counts=True) for episodes in episode_sets]
         all_lengths = np.diff(self.log.bounds)
         duration = max(int(all_lengths[episodes].max(initial=2)) for episodes, _ in merged)
         starts = [_next_fit(all_lengths[episodes], duration) for episodes, _ in merged]
@@ -91,31 +97,31 @@ class Packer:
         if duration <= 16 and blocks == 1:  # Small logs get one of a few shapes, and so share compiled code.
             width = 8 * -(-width // 8)
 
-        event, arrival = np.zeros((2, len(merged), blocks * width * duration), np.int32)
-        arrival[:], weight = UNKNOWN, np.zeros(event.shape, np.float32)
+        event, previous_action = np.zeros((2, len(merged), blocks * width * duration), np.int32)
+        previous_action[:], weight = UNKNOWN, np.zeros(event.shape, np.float32)
         for index, ((episodes, counts), places) in enumerate(zip(merged, starts, strict=True)):
             lengths = all_lengths[episodes]
             targets, steps = spans(places, lengths), self._steps[spans(self.log.bounds[episodes], lengths)]
-            event[index, targets], arrival[index, targets] = steps.T
+            event[index, targets], previous_action[index, targets] = steps.T
             shares = _shares(self.log.offline[episodes], counts * lengths) if for_fitting else 1
             weight[index, targets] = np.repeat(counts * shares, lengths)
 
         def by_time(array: np.ndarray) -> np.ndarray:
-            # Lanes are dealt to the blocks in turn, so that each block resembles the whole log.
+            # Rows are dealt to the blocks in turn, so that each block resembles the whole log.
             return array.reshape(len(merged), width, blocks, duration).transpose(0, 2, 3, 1)
 
         events = np.broadcast_to(self._events, (len(merged), *self._events.shape))
-        return PackedSequences(events, by_time(event), by_time(arrival), by_time(weight))
+        return PackedSequences(events, by_time(event), by_time(previous_action), by_time(weight))
 
 
 def _shares(offline: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each episode's weight: 1, or less for offline ones that far outnumber the online ones."""
+    """Return each episode's weight: 1, or less for offline ones that far outnumber the online ones."""
     limit, total = MAX_OFFLINE_RATIO * sizes[~offline].sum(), sizes[offline].sum()
     return np.where(offline, limit / total if 0 < limit < total else 1, 1)
 
 
 def _next_fit(lengths: np.ndarray, duration: int) -> np.ndarray:
-    """Where each episode starts, counting through the lanes. Less than half of the space is left empty."""
+    """Return where each episode starts, counting through the rows. Next-fit packing fills over half the space."""
     starts, used = np.zeros(len(lengths), np.int64), 0
     for episode in np.argsort(-lengths, kind="stable").tolist():
         length, room = int(lengths[episode]), duration - used % duration

@@ -1,4 +1,4 @@
-"""Draw steps from a model, in symbols."""
+"""Simulation draws hidden states and symbols from a causal model, for planners and for sampled episodes."""
 
 from collections.abc import Callable
 from typing import Self
@@ -13,13 +13,13 @@ from jaxrl_offline.pytree import PyTreeNode
 
 
 def draw(weights: Array, uniform: Array) -> Int[Array, ""]:
-    """By the inverse distribution function, which needs one random number however many the choices."""
+    """Draw an index in proportion to its weight, by inverse transform sampling from one uniform number."""
     cumulative = jnp.cumsum(weights)
     return (cumulative < (1 - uniform) * cumulative[-1]).sum()
 
 
-class Arrival(PyTreeNode):
-    """A hidden state, and the symbols that it emitted."""
+class LatentStep(PyTreeNode):
+    """A latent step is a hidden state of one of the mixture's members, and the symbols that it emitted."""
 
     member: Int[Array, ""]
     state: Int[Array, ""]
@@ -29,11 +29,13 @@ class Arrival(PyTreeNode):
 
     @classmethod
     def first(cls, model: CausalModel, uniforms: Array) -> Self:
+        """Draw an episode's first state, which is never terminal, from four uniform numbers."""
         start = model.tables.start * model.tables.ending[..., 0]
         member, state = jnp.divmod(draw(start.ravel(), uniforms[0]), start.shape[-1])
         return cls._emitted(model, member, state, uniforms).replace(ending=jnp.int32(0))
 
     def after(self, model: CausalModel, action: Array, uniforms: Array) -> Self:
+        """Draw the state that follows this one under an action's symbol, from four uniform numbers."""
         state = draw(model.tables.transition[self.member, action, self.state], uniforms[0])
         return self._emitted(model, self.member, state, uniforms)
 
@@ -44,44 +46,50 @@ class Arrival(PyTreeNode):
 
 
 class BeliefState(PyTreeNode):
-    """All that an agent's choice may depend on."""
+    """A belief state holds all that an agent's choice may depend on: its belief, the time and its options."""
 
     belief: Belief
     time: Int[Array, ""]
     allowed: Bool[Array, " actions"]
 
 
-class Walker(PyTreeNode):
-    """A planner's agent, which plays episode after episode in the model."""
+class SimulatedAgent(PyTreeNode):
+    """A simulated agent plays episode after episode in the model, and tracks its belief for a planner."""
 
-    arrival: Arrival
-    situation: BeliefState
+    latent: LatentStep
+    belief_state: BeliefState
 
     @classmethod
     def first(cls, model: CausalModel, uniforms: Array) -> Self:
-        arrival = Arrival.first(model, uniforms)
-        belief = model.start(model.observations[arrival.observation], model.rewards[arrival.reward])
-        return cls(arrival, BeliefState(belief, jnp.int32(0), model.allowed(model.observations[arrival.observation])))
+        """Start an episode, from four uniform numbers."""
+        latent = LatentStep.first(model, uniforms)
+        belief = model.start(model.observations[latent.observation], model.rewards[latent.reward])
+        return cls(latent, BeliefState(belief, jnp.int32(0), model.allowed(model.observations[latent.observation])))
 
     def step(
         self, model: CausalModel, choose: Callable[[BeliefState], Array], horizon: int | None, key: PRNGKeyArray
     ) -> tuple[Self, Array, Array]:
-        """The next walker, the action taken, and whether that ended the episode. `choose` gives probabilities."""
-        uniforms, now = jax.random.uniform(key, (9,)), self.situation
+        """Take an action drawn from the probabilities that `choose` gives, and start anew if the episode ends.
+
+        Returns:
+            The agent after the step, the action's symbol, and whether the episode ended.
+        """
+        uniforms, now = jax.random.uniform(key, (9,)), self.belief_state
         action = draw(choose(now), uniforms[8])
-        arrival = self.arrival.after(model, action, uniforms[:4])
-        belief = model.given(model.moved(now.belief, action), arrival.observation, arrival.reward, ending=0)
-        onward = Walker(
-            arrival, BeliefState(belief, now.time + 1, model.allowed(model.observations[arrival.observation]))
+        latent = self.latent.after(model, action, uniforms[:4])
+        belief = model.conditioned(model.predicted(now.belief, action), latent.observation, latent.reward, ending=0)
+        onward = SimulatedAgent(
+            latent, BeliefState(belief, now.time + 1, model.allowed(model.observations[latent.observation]))
         )
-        over = (arrival.ending == 1) | (now.time + 1 == (horizon or -1))
+        over = (latent.ending == 1) | (now.time + 1 == (horizon or -1))
         return optax.tree.where(over, self.first(model, uniforms[4:8]), onward), action, over
 
 
-def exploring(probabilities: Array, allowed: Array, epsilon: Array | float) -> Array:
+def epsilon_greedy(probabilities: Array, allowed: Array, epsilon: Array | float) -> Array:
+    """Mix a share `epsilon` of uniform allowed actions into a policy's probabilities."""
     return (1 - epsilon) * probabilities + epsilon * allowed / jnp.maximum(allowed.sum(), 1)
 
 
 def best_allowed(scores: Array, allowed: Array) -> Array:
-    """One-hot. All zero where no action is allowed."""
+    """Return the allowed action with the highest score as one-hot, or all zeros if no action is allowed."""
     return jax.nn.one_hot(jnp.where(allowed, scores, -jnp.inf).argmax(), len(scores)) * allowed

@@ -1,4 +1,4 @@
-"""Choose the number of latent states, by doubling it while that clearly raises the held-out likelihood."""
+"""The number of latent states is chosen by doubling it while that clearly raises the held-out likelihood."""
 
 import logging
 import math
@@ -20,13 +20,13 @@ MAX_STATES = 512
 MIN_EPISODES = 25
 HELD_OUT_EVERY = 5
 CLEAR_GAIN = 3
-"""In standard errors, and also in nats over all held-out episodes."""
+"""The gain that justifies a doubling, both in standard errors and in nats over all held-out episodes."""
 
 
 def fewest_states(vocabulary: Vocabulary) -> int:
-    """Two hidden cases for each observation, and a state for each reward.
+    """Return the smallest size to try: two states for each observation, and one for each reward.
 
-    Held-out likelihood never picks fewer: offline episodes fit as well without the confounder, so it would drop it.
+    Held-out likelihood must not pick fewer: offline episodes fit as well without the confounder, so it would drop it.
     """
     observations, rewards, _ = vocabulary.sizes
     return min(MAX_STATES, 8 * math.ceil((2 * observations + rewards) / 8))
@@ -38,7 +38,14 @@ def choose_states(
     fewest: int,
     fit: Callable[[int, list[np.ndarray]], Sequence[POMDPParameters]],
 ) -> list[int]:
-    """A size for each log, which is a set of episode numbers. `fit` gives a mixture of a size for each such set."""
+    """Return the number of latent states for each log.
+
+    Args:
+        packer: The packer of all the episodes.
+        logs: Each log's episode numbers.
+        fewest: The size to start from.
+        fit: Fits a mixture with the given number of states to each of some sets of episode numbers.
+    """
     shuffled = [np.random.default_rng(0).permutation(episodes) for episodes in logs]
     held_out = [episodes[::HELD_OUT_EVERY] for episodes in shuffled]
     kept = [np.delete(episodes, slice(None, None, HELD_OUT_EVERY)) for episodes in shuffled]
@@ -49,9 +56,9 @@ def choose_states(
     while growing and states <= MAX_STATES:
         logger.info("Trying %d latent states.", states)
         mixtures = fit(states, [kept[at] for at in growing])
-        lanes = packer.pack_each([held_out[at] for at in growing])
+        packed = packer.pack_each([held_out[at] for at in growing])
         for row, at in enumerate(list(growing)):
-            scores, counts = _episode_scores(mixtures[row], jax.tree.map(itemgetter(row), lanes))
+            scores, counts = _episode_scores(mixtures[row], jax.tree.map(itemgetter(row), packed))
             if at in best and not _clearly_positive(np.repeat(scores - best[at], counts)):
                 growing.remove(at)
             else:
@@ -68,15 +75,15 @@ def _clearly_positive(gains: np.ndarray) -> bool:
 _by_member = jax.jit(jax.vmap(log_probabilities, (0, None)))
 
 
-def _episode_scores(mixture: POMDPParameters, lanes: PackedSequences) -> tuple[np.ndarray, np.ndarray]:
-    """Each distinct episode's log-likelihood, and how often it occurs."""
+def _episode_scores(mixture: POMDPParameters, packed: PackedSequences) -> tuple[np.ndarray, np.ndarray]:
+    """Return each distinct episode's log-likelihood, and how often it occurs."""
 
     def in_order(array: np.ndarray) -> np.ndarray:
-        # Lane by lane, as they were filled.
+        # Row by row, as they were filled.
         return np.moveaxis(array, (-1, -3, -2), (-3, -2, -1)).reshape(*array.shape[:-3], -1)
 
-    starts = np.flatnonzero(in_order(lanes.arrival) == UNKNOWN)
-    counts = in_order(lanes.weight)[starts].astype(int)
+    starts = np.flatnonzero(in_order(packed.previous_action) == UNKNOWN)
+    counts = in_order(packed.weight)[starts].astype(int)
     # A member's start holds its share of the mixture, so the sums need no weights.
-    sums = np.add.reduceat(in_order(np.asarray(_by_member(mixture, lanes), np.float64)), starts, axis=1)
+    sums = np.add.reduceat(in_order(np.asarray(_by_member(mixture, packed), np.float64)), starts, axis=1)
     return logsumexp(sums, axis=0)[counts > 0], counts[counts > 0]

@@ -1,4 +1,4 @@
-"""A log of discrete values as sequences of symbols, laid out for a scan."""
+"""A vocabulary numbers a log's distinct observations and rewards, which turns episodes into symbol sequences."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -25,35 +25,39 @@ MAX_ACTIONS = 32
 
 
 class Vocabulary(PyTreeNode):
-    """The values that a log holds. A value's symbol is its position here."""
+    """A vocabulary lists the values that a log holds. A value's symbol is its position in the list."""
 
     observations: HostOrDevice
-    """Distinct rows."""
+    """The distinct rows, in ascending order, with `EMPTY_CELL` for NaN."""
     rewards: HostOrDevice
     endings: HostOrDevice
     """False, then True if any episode terminates."""
 
     @property
     def sizes(self) -> tuple[int, int, int]:
+        """Return the numbers of observations, rewards and endings."""
         return self.observations.shape[-2], self.rewards.shape[-1], self.endings.shape[-1]
 
     def observation_symbol(self, observation: ArrayLike) -> Int[Array, ""]:
+        """Return an observation's symbol, or `UNKNOWN` if the log never held it."""
         row = jnp.atleast_1d(jnp.asarray(observation, jnp.float32))
         if row.shape != self.observations.shape[1:]:
             raise InputError(f"An observation has shape {row.shape}, but the log's had {self.observations.shape[1:]}.")
         return position_of((jnp.where(jnp.isnan(row), EMPTY_CELL, row) == self.observations).all(axis=-1))
 
     def reward_symbol(self, reward: ArrayLike) -> Int[Array, ""]:
+        """Return a reward's symbol, or `UNKNOWN` if the log never held it."""
         return position_of(jnp.asarray(reward, jnp.float32) == self.rewards)
 
 
 def position_of(matches: Array) -> Array:
+    """Return the position of the first true flag, or `UNKNOWN` if there is none."""
     return jnp.where(matches.any(), matches.argmax(), UNKNOWN)
 
 
 @dataclass(frozen=True)
 class CodedLog:
-    """Arrays by position: an episode of n steps has n + 1, as its last action also leads somewhere."""
+    """A coded log holds symbols by position. An episode of n steps has n + 1, as its last action leads to one."""
 
     vocabulary: Vocabulary
     observations: np.ndarray
@@ -62,13 +66,18 @@ class CodedLog:
     actions: np.ndarray
     """The action taken next. `UNKNOWN` at an episode's last position."""
     bounds: np.ndarray
+    """Each episode's first position, and then the number of positions."""
     offline: np.ndarray
-    """By episode."""
+    """For each episode, whether a privileged agent logged it."""
     action_count: int
 
     @classmethod
     def of(cls, buffer: ReplayBuffer, horizon: int | None = None) -> Self:
-        """An end at the `horizon` is the clock's doing, and says nothing about the state."""
+        """Code a log as symbols, and refuse one that is not categorical.
+
+        An episode's end at the `horizon` is coded as unknown: it is the clock's doing, and says nothing about the
+        state.
+        """
         _check_discrete(buffer)
         assert isinstance(buffer.action_space, Discrete)
         bounds = buffer.episode_bounds + np.arange(buffer.episodes + 1)
@@ -106,12 +115,12 @@ class CodedLog:
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The numbers of each range, one range after another."""
+    """Return the integers of several ranges, one range after another."""
     return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows in ascending order, and each row's position among them. `np.unique` is slow on rows."""
+    """Return the distinct rows in order, and each row's position among them, faster than `np.unique` does."""
     ranks = np.zeros(len(rows), np.int64)
     for column in rows.T:
         values, positions = np.unique(column, return_inverse=True)
@@ -120,7 +129,7 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ranks_of(*columns: np.ndarray) -> np.ndarray:
-    """Numbers that are equal where all the columns are."""
+    """Number the rows of these columns, so that two rows share a number only if they agree in every column."""
     return distinct_rows(np.stack(columns, axis=1))[1]
 
 

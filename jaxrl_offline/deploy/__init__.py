@@ -1,1 +1,1 @@
-"""Putting a trained policy to use: actions for new rows, and export to a file."""
+"""This package puts a trained policy to use: it recommends actions for new rows, and exports it to a file."""

@@ -1,4 +1,4 @@
-"""`export`: a policy as a file that JAX alone can run, and a description of what it takes and gives."""
+"""`export` writes a policy as a file that JAX alone can run, with a schema of what it takes and gives."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
@@ -23,6 +24,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import strict_json
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.runs.verdicts import RESULTS, deployable_verdict
+from jaxrl_offline.settings import validating
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 SCHEMA_VERSION = 1
@@ -40,12 +42,24 @@ OTHER_FORMATS = {
 }
 
 
+@validating
 def export(
-    subject: Run | Policy, out: str | os.PathLike[str], *, trial: int | None = None, force: bool = False
+    subject: SkipValidation[Run | Policy],
+    out: SkipValidation[str | os.PathLike[str]],
+    *,
+    trial: SkipValidation[int | None] = None,
+    force: bool = False,
 ) -> dict[str, Any]:
-    """Write the serialised `jax.export` artifact to `out` and its schema to `out` + ".json", and return the schema.
+    """Write a policy as a serialised `jax.export` artifact, which runs without this package.
 
-    The schema records any verdict of `improve`. `force` accepts a policy whose verdict is `not_better`.
+    Args:
+        subject: A run or a trained policy.
+        out: The artifact's path. Its schema goes to `out` + ".json". Neither file may exist already.
+        trial: Which of a run's trials to export, if it has several.
+        force: Accept a policy whose verdict from `improve` is `not_better`.
+
+    Returns:
+        The schema: the artifact's arguments and result, the columns, the actions, and any verdict.
     """
     policy, path = one_policy(subject, trial), output_path(out)
     schema_path = Path(f"{path}.json")
@@ -98,7 +112,7 @@ def _from_observations(policy: Policy, scaling: Scaling) -> tuple[Callable[..., 
 
 
 def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:
-    """Each observation comes with the action and reward that led to it."""
+    """Return a belief policy's function and its arguments: observations, and what led to each of them."""
 
     def decide(observations: Array, actions: Array, rewards: Array) -> Array:
         def observe(time: Array, memory: Any) -> Any:
@@ -118,7 +132,7 @@ def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Arr
 
 
 def _if_any_is_allowed(actions: Array, observations: Array, scaling: Scaling) -> Array:
-    """Compiled code cannot raise an error, as the policy itself would."""
+    """Put a code for no action where none is allowed, since compiled code cannot raise an error."""
     allowed = scaling.allowed(observations)
     return actions if allowed is None else jnp.where(allowed.any(axis=-1), actions, _no_action(scaling))
 

@@ -1,22 +1,23 @@
-"""`predict`: a policy's action for each row of a table."""
+"""`predict` gives a policy's action for each row of a table."""
 
 import logging
 import os
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
+from jaxrl_offline.data.io.loading import ColumnNames, Data
 from jaxrl_offline.data.io.saving import output_path
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, matches
 from jaxrl_offline.data.naming import action_names
-from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.data.options import DataOptions, DateOrder, DecimalMark
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import HISTORY_ROLES
 from jaxrl_offline.data.spaces import Discrete
@@ -26,7 +27,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.runs.verdicts import deployable_verdict
-from jaxrl_offline.settings import Seed, validated
+from jaxrl_offline.settings import Seed, validating
 from jaxrl_offline.trials.policy_pass import over_rows
 
 if TYPE_CHECKING:
@@ -37,32 +38,39 @@ logger = logging.getLogger(__name__)
 FRESH_SEEDS = 10**9
 
 
-@dataclass(frozen=True)
-class _Draws:
-    seed: Seed
-
-
+@validating
 def predict(
-    subject: Run | Policy,
-    data: Any,
+    subject: SkipValidation[Run | Policy],
+    data: Data,
     *,
-    trial: int | None = None,
-    seed: int | None = None,
-    columns: Mapping[str, str | Sequence[str] | None] | None = None,
-    decimal: Literal["point", "comma"] | None = None,
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    trial: SkipValidation[int | None] = None,
+    seed: Seed | None = None,
+    columns: Mapping[str, ColumnNames] | None = None,
+    decimal: DecimalMark | None = None,
+    date_order: DateOrder | None = None,
     one_step: bool | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
     force: bool = False,
 ) -> "pa.Table":
-    """Return an Arrow table with the action for each row of `data`, and a discrete policy's probabilities.
+    """Recommend an action for each row of a table.
 
-    `data` is a table, or a list of files whose rows follow one another. A policy that holds a belief reads each
-    episode's earlier rows too, and adds the reward that it expects of each action.
+    Args:
+        subject: A run or a trained policy.
+        data: A file, a frame, a dictionary of columns, or a list of files whose rows follow one another. A policy that
+            holds a belief also reads each episode's earlier rows.
+        trial: Which of a run's trials to use, if it has several.
+        seed: Repeats a stochastic policy's draws: row i, from 0, uses `jax.random.fold_in(jax.random.key(seed), i)`. By
+            default each call takes a fresh one.
+        columns: Column names by role, as in `load_dataset`. This and the next three default to the run's own.
+        decimal: The decimal mark, for numbers such as 1,234.
+        date_order: The order of day, month and year, for dates such as 01/02/2024.
+        one_step: Treat each row as the start of its own episode.
+        out: A CSV, TSV, Parquet or JSON Lines file to write. Only earlier predictions are replaced.
+        force: Accept a policy whose verdict from `improve` is `not_better`.
 
-    Row i, counting from 0, is drawn with `jax.random.fold_in(jax.random.key(seed), i)`. Without a `seed`, each call
-    takes a fresh one. The table's `schema.metadata` holds the `seed`, and any `verdict` of `improve` with its
-    `verdict_reason`. `force` accepts a policy whose verdict is `not_better`.
+    Returns:
+        An Arrow table of the actions, with a discrete policy's probabilities, and a belief policy's expected reward of
+        each action. Its `schema.metadata` holds the `seed`, and any `verdict` and `verdict_reason`.
     """
     import pyarrow as pa
 
@@ -70,7 +78,7 @@ def predict(
     from jaxrl_offline.data.io.tables.writing import write_table
 
     # With a fixed default, a caller that sends one row at a time would get the same draw for every row.
-    used_seed = secrets.randbelow(FRESH_SEEDS) if seed is None else validated(_Draws(seed)).seed
+    used_seed = secrets.randbelow(FRESH_SEEDS) if seed is None else seed
     policy = one_policy(subject, trial)
     verdict = deployable_verdict(policy, force)
     scaling = scaling_of(policy) or scaling_of(subject)  # A run's has the columns, but not the statistics.

@@ -1,4 +1,4 @@
-"""The augmented causal transition model, for logs whose agent saw more than they hold."""
+"""The causal learner fits the augmented transition model, for logs whose agent saw more than they hold."""
 
 import logging
 import math
@@ -19,8 +19,8 @@ from jaxrl_offline.causal.identification import check_has_online, check_overlap
 from jaxrl_offline.causal.inference import log_likelihood
 from jaxrl_offline.causal.model import CausalModel, POMDPParameters
 from jaxrl_offline.causal.packing import PackedSequences, Packer, SymbolSequences
-from jaxrl_offline.causal.planning import BELIEFS, PlanningHorizon
-from jaxrl_offline.causal.policy import ACTOR_CRITIC_UPDATES, BeliefPolicy, Plan, Planner, make_plan
+from jaxrl_offline.causal.planning import ACTOR_CRITIC_UPDATES, BELIEFS, Plan, Planner, PlanningHorizon, make_plan
+from jaxrl_offline.causal.policy import BeliefPolicy
 from jaxrl_offline.causal.sizing import MAX_STATES, choose_states, fewest_states
 from jaxrl_offline.causal.vocabulary import CodedLog
 from jaxrl_offline.data import episodes
@@ -132,16 +132,16 @@ class Causal(Learner[CausalState]):
         shape = (learner.latent_states, data.scaling.action_space.size, data.vocabulary.sizes)
 
         def restart(keys: PRNGKeyArray) -> EM | Gradient:
-            tables, noise = (POMDPParameters.random(key, *shape) for key in keys)
+            parameters, noise = (POMDPParameters.random(key, *shape) for key in keys)
             # From random parameters, long offline episodes lead into bad local optima.
             warm = jax.lax.fori_loop(
-                0, WARM_UP_STEPS, lambda _, em: em.step(data.online, self.smoothing), EM.starting_at(tables)
+                0, WARM_UP_STEPS, lambda _, em: em.step(data.online, self.smoothing), EM.starting_at(parameters)
             )
             share = WARM_UP_NOISE_WEIGHT / (WARM_UP_NOISE_WEIGHT + data.online.weight.sum())
             blended = optax.incremental_update(noise, warm.tables, jnp.maximum(share, MIN_WARM_UP_NOISE))
             # Online episodes leave the expert uniform, which is the naive answer and hard to leave.
-            tables = blended.replace(expert=noise.expert)
-            return EM.starting_at(tables) if self.method == "em" else Gradient.starting_at(tables)
+            parameters = blended.replace(expert=noise.expert)
+            return EM.starting_at(parameters) if self.method == "em" else Gradient.starting_at(parameters)
 
         restarts = jax.vmap(restart)(jax.random.split(key, (self.restarts, 2)))
         model = CausalModel(restarts.tables, data.vocabulary, data.scaling, data.has_first_rewards, data.tried)
@@ -183,11 +183,18 @@ class Causal(Learner[CausalState]):
             return "The run's estimator is naive: its expected rewards are causal only without confounding."
         return None
 
+    def summary(self) -> str:
+        """Return a line on the model that was fitted, for the end of training."""
+        return (
+            f"The {self.estimator} model has {self.latent_states} latent states. "
+            f"Its policy is for horizon {self.horizon}."
+        )
+
     def mixture(self, state: CausalState, data: SymbolSequences) -> CausalModel:
         """Return the even mixture of the good restarts. They disagree where the log says little, so it beats each."""
-        tables = state.restarts.tables
+        parameters = state.restarts.tables
         kept = _kept_restarts(self._objectives(state, data.training), data.training)
-        return state.model.replace(tables=tables.replace(start=tables.start * kept[:, None] / kept.sum()))
+        return state.model.replace(tables=parameters.replace(start=parameters.start * kept[:, None] / kept.sum()))
 
     def with_horizon(self, buffer: ReplayBuffer, time_limit: int | None = None) -> Self:
         """Return the learner with its horizon and lookahead chosen from the log, where they were None."""
@@ -253,9 +260,9 @@ class Causal(Learner[CausalState]):
     def _objectives(self, state: CausalState, sequences: PackedSequences) -> Float[Array, " restarts"]:
         if isinstance(state.restarts, EM):
             return state.restarts.objective
-        return jax.vmap(lambda tables: log_likelihood(tables, sequences) + log_prior(tables, self.smoothing))(
-            state.restarts.tables
-        )
+        return jax.vmap(
+            lambda parameters: log_likelihood(parameters, sequences) + log_prior(parameters, self.smoothing)
+        )(state.restarts.tables)
 
     def _plan(self, model: CausalModel) -> Plan:
         assert self.horizon and self.lookahead

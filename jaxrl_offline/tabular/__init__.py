@@ -1,1 +1,1 @@
-"""Methods that count: the model of a log with few states, its exact values, and the policies that are tables."""
+"""This package holds the count model of a log with few states, its exact values, and policies that are tables."""

@@ -1,4 +1,4 @@
-"""A policy in a count model: a Markov chain, solved exactly in float64."""
+"""A policy in a count model is a Markov chain, whose values and occupancies are solved exactly in float64."""
 
 from collections.abc import Callable
 
@@ -12,17 +12,22 @@ MAX_EXPECTED_STEPS = 1e6
 
 
 class EndlessChain(ArithmeticError):
-    """Episodes do not end in the model, so undiscounted values have no solution."""
+    """This is raised when episodes do not end in the model, so that undiscounted values have no solution."""
 
 
 class Chain:
-    """An unseen pair acts like the average logged row of its state, and an unseen state like that of the whole log.
+    """A chain is the Markov reward process that a policy induces in a count model.
 
-    That only keeps the equations whole. `unseen` says how much rests on it, and callers must allow for that.
+    An unseen pair acts like the average logged row of its state, and an unseen state like that of the whole log. That
+    only keeps the equations whole. `unseen` says how much rests on it, and callers must allow for that.
+
+    Args:
+        counts: The count model.
+        probabilities: The policy's probability of each logged pair's action.
+        prior: The pseudo-visits with which each pair is shrunk toward its state's average.
     """
 
     def __init__(self, counts: Counts, probabilities: np.ndarray, prior: float = 0.0) -> None:
-        """`probabilities` are the policy's, by pair. Each pair is drawn to its state's average by `prior` visits."""
         states, pairs = counts.states, len(counts.state)
         self.counts = counts
         self.state_visits = np.bincount(counts.state, counts.visits, states)
@@ -37,22 +42,22 @@ class Chain:
         self.rewards = self._by_state(counts.reward, self._chosen)
 
     def backup(self, gamma: float, next_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """V by state, and Q by pair."""
+        """Apply one Bellman backup to the next states' values, and return V by state and Q by pair."""
         q = self.counts.reward + gamma * (self._moves @ next_values)
         average = self._by_state(q, self._logged)[self.counts.state]
         return self._by_state(q, self._chosen), average + self._trust * (q - average)
 
     def advance(self, occupancy: np.ndarray) -> np.ndarray:
-        """Where a mass on the states is one step later."""
+        """Return the distribution over states one step after this one."""
         astray = occupancy[self.state_visits == 0].sum()
         return self._moves_into @ (occupancy[self.counts.state] * self._chosen + astray * self._anywhere)
 
     def values(self, gamma: float) -> np.ndarray:
-        """V = (I - gamma P)^-1 R."""
+        """Return the infinite-horizon value of each state, V = (I - gamma P)^-1 R."""
         return _solve(lambda values: gamma * self._by_state(self._moves @ values, self._chosen), self.rewards)
 
     def occupancy(self, start: np.ndarray, gamma: float, horizon: int | None) -> np.ndarray:
-        """Expected discounted visits, by step and state. An infinite horizon has one row, for all steps together."""
+        """Return the expected discounted visits by step and state. An infinite horizon sums all steps in one row."""
         if horizon is None:
             visits = _solve(lambda mass: gamma * self.advance(mass), start)
             if abs(visits).sum() > MAX_EXPECTED_STEPS:
@@ -69,7 +74,7 @@ class Chain:
 
 
 def _solve(step: Callable[[np.ndarray], np.ndarray], source: np.ndarray) -> np.ndarray:
-    """x = source + step(x). A factorisation could fill in to states x states; GMRES needs only products."""
+    """Solve x = source + step(x) by GMRES, since a factorisation could fill in to states x states."""
     operator = LinearOperator((len(source),) * 2, lambda x: x - step(x), dtype=float)
     solution, unfinished = gmres(operator, source, rtol=1e-9, restart=100, maxiter=50)
     if unfinished:

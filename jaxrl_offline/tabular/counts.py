@@ -1,4 +1,4 @@
-"""The count model. It holds an entry for each distinct transition that was logged, and none for the rest."""
+"""The count model holds an entry for each distinct transition that was logged, and none for the rest."""
 
 import jax
 import jax.numpy as jnp
@@ -12,34 +12,45 @@ from jaxrl_offline.settings import static
 
 
 class Counts(PyTreeNode):
-    """A pair is a logged state and action. A move is a logged pair and next state."""
+    """Counts are the maximum-likelihood MDP of a log, in sparse form.
+
+    A pair is a logged state and action, and indexes the first four arrays. A move is a logged pair and next state, and
+    indexes the last three.
+    """
 
     state: HostOrDevice
     action: HostOrDevice
     visits: HostOrDevice
     reward: HostOrDevice
-    """These four are by pair. The reward is a mean."""
+    """The pair's mean reward."""
     pair: HostOrDevice
     arrival: HostOrDevice
-    """`states` stands for the end of the episode."""
+    """The move's next state. The number `states` stands for the end of the episode."""
     probability: HostOrDevice
-    """These three are by move."""
+    """The move's probability, given its pair."""
     states: int = static(1)
 
     def backup(self, gamma: float, values: Float[Array, " states"]) -> Float[Array, " pairs"]:
-        """R + gamma P V."""
+        """Return each pair's Q value, R + gamma P V, given the states' values."""
         onward = self.probability * jnp.append(values, 0)[self.arrival]
         return self.reward + gamma * jax.ops.segment_sum(onward, self.pair, len(self.state), indices_are_sorted=True)
 
     def as_table(self, by_pair: Array, actions: int, unseen: Array | float) -> Float[Array, "states actions"]:
+        """Spread values by pair into a table by state and action, with `unseen` for the pairs never logged."""
         return jnp.full((self.states, actions), unseen, jnp.float32).at[self.state, self.action].set(by_pair)
 
 
 class Transitions:
-    """A log's rows, numbered by pair and by move, so that any weighting of them is quickly counted."""
+    """Transitions number a log's rows by pair and by move, so that any weighting of them is quickly counted.
+
+    Args:
+        states: The number of states.
+        current: Each row's state.
+        actions: Each row's action, as a position among the labels.
+        arrivals: Each row's next state, or `states` if the episode terminated.
+    """
 
     def __init__(self, states: int, current: np.ndarray, actions: np.ndarray, arrivals: np.ndarray) -> None:
-        """`actions` are positions among the labels, and an arrival at `states` is an end."""
         self.states, size = states, int(actions.max()) + 1
         pairs, self.pair_of_row = np.unique(current.astype(np.int64) * size + actions, return_inverse=True)
         moves, self.move_of_row = np.unique(self.pair_of_row * (states + 1) + arrivals, return_inverse=True)
@@ -47,7 +58,7 @@ class Transitions:
         self.pair, self.arrival = np.divmod(moves, states + 1)
 
     def counted(self, rewards: np.ndarray, weights: np.ndarray) -> Counts:
-        """In float64. A pair whose rows all have weight 0 has no visits, reward or moves."""
+        """Return the count model of the weighted rows, in float64. A pair of weight 0 has no reward or moves."""
         visits = np.bincount(self.pair_of_row, weights)
         divisor = np.where(visits > 0, visits, 1)
         return Counts(
@@ -63,12 +74,12 @@ class Transitions:
 
 
 class CountedLog(PyTreeNode):
-    """What a tabular learner reads."""
+    """A counted log is what a tabular learner reads: the count model, and the observation of each state."""
 
     scaling: Scaling
     observations: HostOrDevice
-    """By state, in ascending order, with `EMPTY_CELL` for NaN."""
+    """Each state's observation, in ascending order, with `EMPTY_CELL` for NaN."""
     counts: Counts
     reward_extremes: HostOrDevice
-    """Of ongoing rows, then of terminal ones, as in `RewardExtremes`."""
+    """The lowest and highest reward of ongoing rows, then of terminal ones, as in `RewardExtremes`."""
     longest_episode: HostOrDevice

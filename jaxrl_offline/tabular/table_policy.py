@@ -1,4 +1,4 @@
-"""A policy that looks its observation up in a table."""
+"""A table policy looks its observation up among the logged ones."""
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,17 @@ from jaxrl_offline.policies import LabelledPolicy, takes_rows
 
 
 class TablePolicy(LabelledPolicy):
+    """A table policy holds the action probabilities of each known observation, and one row for all others."""
+
     observations: Float[Array, "states width"]
-    """In ascending order."""
+    """The known observations, in ascending order, so that a binary search finds them."""
     table: Float[Array, "states labels"]
     elsewhere: Float[Array, " labels"]
     """The probabilities at an observation that the table lacks, before the actions that are not allowed are removed."""
 
     @takes_rows()
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
+        """Return the table's row for each observation."""
         rows = jnp.atleast_1d(jnp.asarray(observation, jnp.float32))
         if rows.shape[-1] != self.scaling.width:
             raise InputError(f"The observation has {rows.shape[-1]} features, but the table has {self.scaling.width}.")
@@ -26,7 +29,7 @@ class TablePolicy(LabelledPolicy):
 
 
 def among_allowed(shares: Array, allowed: Array | None) -> Array:
-    """Shares as probabilities. If no allowed action has a share, they all have the same."""
+    """Normalise shares over the allowed actions. If none of those has a share, they are equally likely."""
     weights = (shares + 1e-20) * (1 if allowed is None else allowed)
     return weights / jnp.maximum(weights.sum(axis=-1, keepdims=True), 1e-30)
 

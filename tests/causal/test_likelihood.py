@@ -28,7 +28,7 @@ def random_tables(seed, states=2):
     return POMDPParameters(*(rng.dirichlet(np.ones(shape[-1]), shape[:-1]).astype(np.float32) for shape in shapes))
 
 
-def lanes_of(log):
+def packed_of(log):
     parts = []
     for rows, first_reward, final, terminated, offline in log:
         observations, actions, rewards = np.transpose(rows)
@@ -54,15 +54,15 @@ def as_symbols(rows, first_reward, final, terminated, _):
     return list(zip([*observations, final], [first_reward, *rewards], endings, [*actions, None], strict=True))
 
 
-def in_one_shape(lanes):
+def in_one_shape(packed):
     """More padding, so that all examples share one compiled program."""
-    padding = [(0, size - have) for size, have in zip((1, 4, 8), lanes.event.shape, strict=True)]
-    events = np.pad(lanes.events, [(0, 32 - len(lanes.events)), (0, 0)])
-    arrival = np.pad(lanes.arrival, padding, constant_values=-1)
-    return PackedSequences(events, np.pad(lanes.event, padding), arrival, np.pad(lanes.weight, padding))
+    padding = [(0, size - have) for size, have in zip((1, 4, 8), packed.event.shape, strict=True)]
+    events = np.pad(packed.events, [(0, 32 - len(packed.events)), (0, 0)])
+    previous_action = np.pad(packed.previous_action, padding, constant_values=-1)
+    return PackedSequences(events, np.pad(packed.event, padding), previous_action, np.pad(packed.weight, padding))
 
 
-counted = jax.jit(lambda tables, lanes: (log_likelihood(tables, lanes), *expected_counts(tables, lanes)))
+counted = jax.jit(lambda tables, packed: (log_likelihood(tables, packed), *expected_counts(tables, packed)))
 
 
 @given(st.lists(episodes, max_size=3), st.integers(0, 100))
@@ -84,7 +84,7 @@ def test_likelihood_and_counts_equal_enumeration(log, seed):
                 if action is not None:
                     counts.transition[action, state, path[time + 1]] += weight / evidence
 
-    forward, backward, found = counted(tables, in_one_shape(lanes_of(log)))
+    forward, backward, found = counted(tables, in_one_shape(packed_of(log)))
     assert (forward, backward) == pytest.approx((total, total), rel=1e-5)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), found, counts)
 
@@ -93,8 +93,8 @@ def test_one_episode_of_10000_steps_is_exact_and_does_not_pad_the_others():
     rng = np.random.default_rng(0)
     long = (rng.integers(2, size=(10_000, 3)).tolist(), 0, 1, False, True)
     log = [EVERY_SYMBOL, long, *[(rng.integers(2, size=(3, 3)).tolist(), 0, 0, True, False) for _ in range(200)]]
-    lanes = lanes_of(log)
-    assert lanes.event.size <= 2 * 10_001
+    packed = packed_of(log)
+    assert packed.event.size <= 2 * 10_001
 
     # States that all emit alike make the likelihood a plain product.
     tables = random_tables(1)
@@ -109,7 +109,7 @@ def test_one_episode_of_10000_steps_is_exact_and_does_not_pad_the_others():
         for table, symbol in zip(emitting[: 3 + episode[-1]], position, strict=False)
         if symbol is not None
     )
-    total, _, counts = counted(tables, lanes)
+    total, _, counts = counted(tables, packed)
     assert total == pytest.approx(expected, rel=1e-5)
     assert counts.transition.sum() == pytest.approx(10_602, rel=1e-3)
 
@@ -120,12 +120,12 @@ def several_blocks():
     log = [(rng.binomial(1, 0.2, (rng.integers(1, 20), 1)).repeat(3, 1), None, 0, True, at % 2) for at in range(40)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "BLOCK_POSITIONS", 1)
-        lanes = lanes_of(log)
-    assert len(lanes.event) > 1
-    return lanes
+        packed = packed_of(log)
+    assert len(packed.event) > 1
+    return packed
 
 
-objective = jax.jit(lambda tables, lanes: log_likelihood(tables, lanes) + log_prior(tables, 0.1))
+objective = jax.jit(lambda tables, packed: log_likelihood(tables, packed) + log_prior(tables, 0.1))
 
 
 def test_em_never_lowers_its_objective_and_gradient_ascent_reaches_the_same(several_blocks):

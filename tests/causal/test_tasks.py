@@ -9,7 +9,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import jaxrl_offline as jo
-from jaxrl_offline.causal import policy as agent
+from jaxrl_offline.causal import planning
 from jaxrl_offline.causal.planning import PlanningHorizon
 from jaxrl_offline.envs.task_env import ENV_IDS
 from tests.causal import exact
@@ -48,10 +48,10 @@ def test_planning_in_the_true_model_is_optimal(name, optimum):
 
 
 def test_the_actor_critic_takes_over_where_backups_cost_too_much(monkeypatch):
-    monkeypatch.setattr(agent, "MAX_POINT_BASED_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(planning, "MAX_POINT_BASED_MULTIPLICATIONS", 0)
     model = TIGER.model()
-    plan = agent.make_plan(jax.random.key(0), model, 1.0, PlanningHorizon(10, 10), "auto", 3000)
-    assert isinstance(plan, agent.BeliefActor)
+    plan = planning.make_plan(jax.random.key(0), model, 1.0, PlanningHorizon(10, 10), "auto", 3000)
+    assert isinstance(plan, planning.BeliefActor)
     assert jo.model_value(model, jo.BeliefPolicy(model, plan), horizon=10, episodes=20_000).value > 5.5
 
 
