@@ -1,4 +1,4 @@
-"""The command line: one file per command. JAX is imported inside commands, so that --help is instant."""
+"""The command line has one file for each command. Each imports JAX only when it runs, so --help is instant."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Join the other hosts of a run: find the coordinator, choose where it listens, and choose this process's GPUs."""
+"""A host joins a run by finding the coordinator, choosing where that listens, and choosing its own GPUs."""
 
 import ipaddress
 import logging

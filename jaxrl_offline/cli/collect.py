@@ -1,3 +1,5 @@
+"""The command `collect` loads the policy that the user names, and logs it in a simulator."""
+
 import pkgutil
 import runpy
 import sys

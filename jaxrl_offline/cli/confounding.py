@@ -1,9 +1,10 @@
+"""The command `confounding` tests a log for confounding, or bounds its effects."""
+
 from typing import Annotated, Any
 
 from typer import Option
 
-from jaxrl_offline.cli.options import Json, show
-from jaxrl_offline.cli.reading import with_reading_options
+from jaxrl_offline.cli.options import Json, show, with_reading_options
 
 
 @with_reading_options

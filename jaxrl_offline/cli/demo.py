@@ -1,3 +1,5 @@
+"""The command `demo` goes from a log to an evaluated policy, and needs no download."""
+
 import logging
 from contextlib import nullcontext
 from pathlib import Path
@@ -25,7 +27,7 @@ def demo(
 
     import jaxrl_offline as jo
     from jaxrl_offline.envs.pendulum import ENV_ID, log_noisy_swing_up
-    from jaxrl_offline.report.values import Comparison, comparison_text
+    from jaxrl_offline.report.rollouts import Comparison, comparison_text
 
     logger.info("Logging %d episodes of a noisy scripted controller on %s.", EPISODES, ENV_ID)
     arrays = log_noisy_swing_up(EPISODES)

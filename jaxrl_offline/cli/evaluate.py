@@ -1,12 +1,21 @@
-"""The command `evaluate`."""
+"""The command `evaluate` estimates the value of a run's policies, or of a table's, from a log."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from jaxrl_offline.cli import options
-from jaxrl_offline.cli.reading import with_reading_options
+from jaxrl_offline.cli.options import (
+    Assignments,
+    AssumeUnconfounded,
+    Gamma,
+    Horizon,
+    Json,
+    Step,
+    parse_horizon,
+    show,
+    with_reading_options,
+)
 from jaxrl_offline.errors import InputError, check_known
 
 _ESTIMATORS = "fqe, lstd, model, is, pdis, wis, wpdis, dr, wdr, marginal_dr"
@@ -25,8 +34,8 @@ def evaluate(
             help="In place of a run: uniform, probability columns ('pi_*') or a column of actions.",
         ),
     ] = None,
-    gamma: options.Gamma = None,
-    horizon: options.Horizon = None,
+    gamma: Gamma = None,
+    horizon: Horizon = None,
     estimators: Annotated[
         str | None,
         Option(metavar="A,B", help=f"Among {_ESTIMATORS}, or MODULE:CLASS for your own. Default: all the named ones."),
@@ -39,11 +48,11 @@ def evaluate(
     worst_return: Annotated[
         float | None, Option(help="The worst that an episode could return. A guaranteed bound needs it.")
     ] = None,
-    assume_unconfounded: options.AssumeUnconfounded = False,
-    assignments: options.Assignments = None,
+    assume_unconfounded: AssumeUnconfounded = False,
+    assignments: Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Keep results and checkpoints here.")] = None,
-    step: options.Step = None,
-    as_json: options.Json = False,
+    step: Step = None,
+    as_json: Json = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -63,7 +72,7 @@ def evaluate(
     check_known(values, [*_LOOP_SETTINGS, *(f"learner.{name}" for name in settings_of(FQE()))])
     for name in filter(is_reference, values.values()):
         load(name)
-    steps = options.parse_horizon(horizon)
+    steps = parse_horizon(horizon)
 
     subject = str(target) if run is None else restore(run, step)
     result = evaluation.evaluate(
@@ -81,4 +90,4 @@ def evaluate(
         out=out,
         **{key: value for key, value in values.items() if key in _LOOP_SETTINGS},
     )
-    options.show(result, evaluation_text, as_json)
+    show(result, evaluation_text, as_json)

@@ -1,11 +1,11 @@
+"""The command `export` writes one trial's policy as a `jax.export` artifact."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from jaxrl_offline.cli.options import Json, RunPath, Step, Trial, show
-
-Force = Annotated[bool, Option("--force", help="Deploy the policy even if the verdict of improve is not_better.")]
+from jaxrl_offline.cli.options import Force, Json, RunPath, Step, Trial, show
 
 
 def export(

@@ -1,10 +1,11 @@
+"""The command `inspect` shows how a log was read."""
+
 import logging
 from typing import Annotated, Any
 
 from typer import Argument
 
-from jaxrl_offline.cli.options import Json, show
-from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
+from jaxrl_offline.cli.options import DATA_HELP, Json, show, with_reading_options
 
 
 @with_reading_options

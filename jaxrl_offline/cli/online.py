@@ -1,3 +1,5 @@
+"""The command `online` trains an agent that gathers its own data in a simulator."""
+
 from typing import Annotated
 
 from typer import Option

@@ -1,12 +1,12 @@
+"""The command `predict` writes a policy's actions for new rows."""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxrl_offline.cli.export import Force
-from jaxrl_offline.cli.options import Json, RunPath, Step, Trial, show
-from jaxrl_offline.cli.reading import with_reading_options
+from jaxrl_offline.cli.options import Force, Json, RunPath, Step, Trial, show, with_reading_options
 from jaxrl_offline.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,3 +1,5 @@
+"""The command `report` writes the HTML page."""
+
 from pathlib import Path
 from typing import Annotated
 

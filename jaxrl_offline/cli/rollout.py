@@ -1,3 +1,5 @@
+"""The command `rollout` measures a run's returns in a simulator."""
+
 from typing import Annotated
 
 from typer import Option
@@ -20,7 +22,7 @@ def rollout(
 ) -> None:
     """Play a run's policies in a simulator."""
     from jaxrl_offline.envs import rollouts
-    from jaxrl_offline.report.values import rollout_text
+    from jaxrl_offline.report.rollouts import rollout_text
     from jaxrl_offline.runs.run import restore
 
     steps = parse_horizon(horizon)

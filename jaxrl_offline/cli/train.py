@@ -1,11 +1,23 @@
+"""The command `train` builds a run's settings from a config and flags, and trains it."""
+
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxrl_offline.cli.options import Assignments, Config, FirstSeed, Json, Out, Seeds, given, show
-from jaxrl_offline.cli.reading import DATA_HELP, with_reading_options
+from jaxrl_offline.cli.options import (
+    DATA_HELP,
+    Assignments,
+    Config,
+    FirstSeed,
+    Json,
+    Out,
+    Seeds,
+    given,
+    show,
+    with_reading_options,
+)
 from jaxrl_offline.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,10 +74,11 @@ def train(
 
 
 def show_run(run: "Run", as_json: bool) -> None:
+    """Print where a run stands, on the first host alone, and exit with an error if every trial has failed."""
     from jaxrl_offline.report.training import training_summary, training_text
     from jaxrl_offline.trials.hosts import is_first_host
 
     if is_first_host():
-        show(training_summary(run), training_text, as_json)
+        show(training_summary(run), lambda _: training_text(run), as_json)
     if run.progress.failed_at.all():
         sys.exit("Every seed turned non-finite. Lower learner.learning_rate and train into a new folder.")

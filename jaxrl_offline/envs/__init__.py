@@ -1,1 +1,1 @@
-"""The edge to Gymnasium. Nothing imports it until a simulator is asked for."""
+"""This package plays policies in Gymnasium, which is imported only once a simulator is asked for."""

@@ -1,4 +1,4 @@
-"""The logging policy of `collect`: something that proposes, noise around its proposal, and the resulting propensity."""
+"""The behaviour policy of `collect` adds exploration noise to a policy's actions, and states their propensities."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,16 @@ MAX_NOISE = 1e12
 
 
 class Behaviour:
+    """A behaviour policy wraps a policy with Gaussian noise and epsilon-greedy exploration, one episode at a time.
+
+    Args:
+        policy: A `Policy`, a function of the environment's observation, or None for uniform actions.
+        env: The environment, for its action space.
+        noise: The standard deviation of Gaussian noise on continuous actions, truncated to their bounds.
+        epsilon: The chance of a uniform action.
+        seed: Fixes the exploration, and the policy's own draws.
+    """
+
     def __init__(
         self, policy: Policy | Callable[[Any], Any] | None, env: gym.Env, noise: float, epsilon: float, seed: int
     ) -> None:
@@ -35,21 +45,23 @@ class Behaviour:
             raise InputError(f"The actions {self._space} have no bounds to draw uniformly within. Pass a --policy.")
 
     def start(self, row: np.ndarray, reward: float) -> None:
+        """Start an episode at this flat observation, with any reward that came with it."""
         if isinstance(self._policy, Policy):
             self._memory = _start(self._policy, row, reward)
 
     def observe(self, action: np.ndarray, reward: float, row: np.ndarray) -> None:
+        """Tell the policy the action that was taken, and the reward and flat observation that followed."""
         if isinstance(self._policy, Policy):
             taken = action[0] if isinstance(self._space, gym.spaces.Discrete) else action
             self._memory = _observe(self._policy, self._memory, taken, reward, row)
 
     def choose(self, observation: Any) -> tuple[Any, float | None]:
-        """The action, and its probability or density given the proposal; None where there is no such number."""
+        """Return an action, and its probability or density given the policy's proposal, or None if undefined."""
         self._decisions += 1
         if isinstance(self._space, gym.spaces.Discrete):
-            return self._choose_label(self._space, observation)
+            return self._choose_discrete(self._space, observation)
         assert isinstance(self._space, gym.spaces.Box)
-        return self._choose_amounts(self._space, observation)
+        return self._choose_continuous(self._space, observation)
 
     def _proposal(self, observation: Any) -> Any:
         if isinstance(self._policy, Policy):
@@ -57,7 +69,7 @@ class Behaviour:
         assert self._policy
         return self._policy(observation)
 
-    def _choose_label(self, space: gym.spaces.Discrete, observation: Any) -> tuple[int, float | None]:
+    def _choose_discrete(self, space: gym.spaces.Discrete, observation: Any) -> tuple[int, float | None]:
         if self._policy is None:
             return int(space.start + self._rng.integers(space.n)), 1 / int(space.n)
         labels = np.arange(space.n) + space.start
@@ -78,7 +90,7 @@ class Behaviour:
         # A function that returns only an action may be random in ways that cannot be seen.
         return int(labels[index]), min(1.0, probabilities[index]) if stated or self._epsilon else None
 
-    def _choose_amounts(self, space: gym.spaces.Box, observation: Any) -> tuple[np.ndarray, float | None]:
+    def _choose_continuous(self, space: gym.spaces.Box, observation: Any) -> tuple[np.ndarray, float | None]:
         low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
         noise, epsilon, free = self._noise, self._epsilon, low < high
         if epsilon < 1:

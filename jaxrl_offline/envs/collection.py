@@ -1,13 +1,13 @@
-"""`collect`: log a policy in a simulator."""
+"""`collect` logs a policy's episodes in a simulator."""
 
 import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.writing import Destination
@@ -15,51 +15,55 @@ from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
-from jaxrl_offline.settings import Count, Fraction, NonNegative, Seed, validated
+from jaxrl_offline.settings import Count, Fraction, NonNegative, Seed, validating
 from jaxrl_offline.signals import deferred_signals
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Settings:
-    steps: Count | None
-    episodes: Count | None
-    seed: Seed
-    noise: NonNegative
-    epsilon: Fraction
-    time_limit: Count | None
-    regime: Literal["offline", "online"] | None
-
-
+@validating
 def collect(
-    env: str,
-    policy: Run | Policy | Callable[[Any], Any] | str | None = None,
+    env: SkipValidation[str],
+    policy: SkipValidation[Run | Policy | Callable[[Any], Any] | str | None] = None,
     *,
-    steps: int | None = None,
-    episodes: int | None = None,
-    seed: int = 0,
-    noise: float = 0.0,
-    epsilon: float = 0.0,
-    time_limit: int | None = None,
+    steps: Count | None = None,
+    episodes: Count | None = None,
+    seed: Seed = 0,
+    noise: NonNegative = 0.0,
+    epsilon: Fraction = 0.0,
+    time_limit: Count | None = None,
     regime: Literal["offline", "online"] | None = None,
-    trial: int | None = None,
-    out: str | os.PathLike[str] | None = None,
+    trial: SkipValidation[int | None] = None,
+    out: SkipValidation[str | os.PathLike[str] | None] = None,
     progress: bool = True,
 ) -> ReplayBuffer:
-    """Log `steps` steps or `episodes` episodes of a Gymnasium environment. Without a policy, actions are uniform.
+    """Log a policy in a Gymnasium environment, for a number of either steps or episodes.
 
-    A function takes the environment's observation, and gives an action or the probabilities of discrete ones.
-    `noise` is the standard deviation of Gaussian noise, and `epsilon` the chance of a uniform action.
-    A name stands for one of a task's experts, who see the hidden state and so log offline episodes.
-    With `out`, Ctrl-C and SIGTERM take effect once the steps so far are written.
+    Args:
+        env: A Gymnasium id, or the name of one of `TASKS`.
+        policy: A run, a policy, or a function from the environment's observation to an action or to the probabilities
+            of discrete ones. A name stands for one of a task's experts, who see the hidden state and so log offline
+            episodes. Without a policy, actions are uniform.
+        steps: How many steps to log.
+        episodes: How many episodes to log.
+        seed: Fixes the episodes and the noise.
+        noise: The standard deviation of Gaussian noise on continuous actions, in their own units.
+        epsilon: The chance of a uniform action at each step.
+        time_limit: The most steps in an episode. By default the environment's limit.
+        regime: Marks the episodes as offline or online, for the causal learner.
+        trial: Which of a run's trials to play, if it has several.
+        out: An HDF5 file, a table, or a Minari id or folder to write. Ctrl-C and SIGTERM then take effect once the
+            steps so far are written.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The log, with the propensities of its actions where those are defined.
     """
     from jaxrl_offline.envs.behaviour import Behaviour
     from jaxrl_offline.envs.recording import record
     from jaxrl_offline.envs.spaces import check_spaces, make_env
     from jaxrl_offline.envs.task_env import Expert
 
-    settings = validated(_Settings(steps, episodes, seed, noise, epsilon, time_limit, regime))
     if (steps is None) == (episodes is None):
         raise InputError("Say how much to collect, with either --steps or --episodes.")
     destination = None if out is None else Destination.of(out)
@@ -72,13 +76,11 @@ def collect(
 
     unit = "step" if steps else "episode"
     signals = deferred_signals() if destination else nullcontext(list[int]())
-    with make_env(env, settings.time_limit) as simulator, signals as stops:
+    with make_env(env, time_limit) as simulator, signals as stops:
         acting, regime = _policy_and_regime(policy, regime, simulator.unwrapped)
-        behaviour = Behaviour(acting, simulator, settings.noise, settings.epsilon, settings.seed)
-        with progress_bar(progress, desc="collecting", total=settings.steps or settings.episodes, unit=unit) as bar:
-            buffer = record(
-                simulator, behaviour, settings.steps, settings.episodes, settings.seed, bar.update, lambda: bool(stops)
-            )
+        behaviour = Behaviour(acting, simulator, noise, epsilon, seed)
+        with progress_bar(progress, desc="collecting", total=steps or episodes, unit=unit) as bar:
+            buffer = record(simulator, behaviour, steps, episodes, seed, bar.update, lambda: bool(stops))
         if regime:
             buffer = buffer.replace(offline=np.full(buffer.episodes, regime == "offline"))
         if isinstance(acting, Expert):  # They depend on the hidden state, so a real log would not have them.

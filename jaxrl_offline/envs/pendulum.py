@@ -1,4 +1,4 @@
-"""A scripted Pendulum controller, and a noisy log of it that needs no download."""
+"""A scripted Pendulum controller gives the demo a log that needs no download."""
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,13 @@ GRAVITY = 15.0  # Angular acceleration of the horizontal rod: 3g / 2l.
 
 
 class SwingUp(Policy):
-    """Pumps in energy until the rod can reach the top, then balances it."""
+    """This controller pumps in energy until the rod can reach the top, and then balances it."""
 
     noise: float = 0.0
     """Standard deviation of the Gaussian noise on the torque."""
 
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:
+        """Return the noisy torque for one observation."""
         cosine, sine, speed = jnp.asarray(observation)
         missing_energy = GRAVITY * (1 - cosine) - speed**2 / 2
         balancing = -10 * jnp.arctan2(sine, cosine) - 2 * speed
@@ -31,7 +32,7 @@ class SwingUp(Policy):
 
 
 def log_noisy_swing_up(episodes: int, noise: float = 2.0) -> dict[str, np.ndarray]:
-    """Flat arrays of episodes that were reset with seeds 0, 1 and so on."""
+    """Return a log of the noisy controller as flat arrays. Its episodes are reset with seeds 0, 1 and so on."""
     shape = (episodes, EPISODE_STEPS)
     widths = {"observations": (3,), "actions": (1,), "rewards": (), "next_observations": (3,)}
     log = {name: np.zeros(shape + width, np.float32) for name, width in widths.items()}

@@ -1,4 +1,4 @@
-"""Play one episode after another, and keep every transition."""
+"""Recording plays one episode after another, and keeps every transition."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -86,7 +86,7 @@ def record(
 
 
 class _Log:
-    """Rows are packed into arrays now and then, because a Python object for each would take ten times the memory."""
+    """A log in the making packs its rows into arrays now and then, as Python objects take ten times the memory."""
 
     def __init__(self) -> None:
         self._rows: dict[str, list[Any]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""`rollout`: what a run's policies earn in a simulator."""
+"""`rollout` measures what a run's policies earn in a simulator."""
 
 import itertools
 import logging
@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from pydantic import SkipValidation
 from scipy.special import stdtrit
 
 from jaxrl_offline.data.scaling import Scaling
@@ -21,30 +22,42 @@ from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.ranking import Ranking, SeedMean, is_sweep, mean_over_seeds, ranking, with_ties
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, Trial, resolve_objective, scaling_of, trials_and_policies
-from jaxrl_offline.settings import Count, Seed, validated
+from jaxrl_offline.settings import Count, Fraction, Seed, validating
 from jaxrl_offline.trials.chunk import Row
 
 logger = logging.getLogger(__name__)
 
 FIRST_EPISODE = 1_000_000
 """The default seed of a rollout's first episode. Rollouts during training, which pick checkpoints, start at 0."""
+RANDOM_AND_EXPERT = {
+    "HalfCheetah": (-280.178953, 12135.0),
+    "Hopper": (-20.272305, 3234.3),
+    "Walker2d": (1.629008, 4592.3),
+}
+"""D4RL's reference returns, which score 0 and 100."""
+D4RL_HORIZON = 1000
 
 
 @dataclass(frozen=True)
 class RolloutTrial(Trial):
+    """This is one trial's result in a rollout. A trial that failed in training has None for every figure."""
+
     mean_return: float | None = None
     mean_discounted_return: float | None = None
     discounted_standard_error: float | None = None
-    """Of `mean_discounted_return`, from the spread between episodes."""
+    """The standard error of `mean_discounted_return`, from the spread between episodes."""
     normalized_score: float | None = None
+    """The D4RL score, for the tasks that have one."""
     critic_estimate: float | None = None
     """What the learner's own critic expects `mean_discounted_return` to be."""
     standard_error: float | None = None
-    """Of `mean_return`."""
+    """The standard error of `mean_return`."""
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """A rollout holds each trial's returns in a simulator, and their means over seeds."""
+
     env: str
     episodes: int
     gamma: float
@@ -53,36 +66,35 @@ class Rollout:
     mean_return: SeedMean | None
     mean_discounted_return: SeedMean | None
     normalized_score: SeedMean | None
-    """A sweep has a `ranking` in place of these three."""
     ranking: Ranking | None
+    """A sweep's settings in order. It stands in place of the three means over seeds, which are then None."""
     minimize: bool = False
     """Whether the policies were trained for the lowest return."""
 
 
-@dataclass(frozen=True)
-class _Episodes:
-    episodes: Count
-    seed: Seed
-
-
+@validating
 def rollout(
-    subject: Run | Policy,
-    env: str | None = None,
+    subject: SkipValidation[Run | Policy],
+    env: SkipValidation[str | None] = None,
     *,
-    episodes: int = 20,
-    gamma: float | None = None,
-    horizon: float | None = None,
-    seed: int = FIRST_EPISODE,
+    episodes: Count = 20,
+    gamma: Fraction | None = None,
+    horizon: SkipValidation[float | None] = None,
+    seed: Seed = FIRST_EPISODE,
 ) -> Rollout:
-    """Play every healthy trial on the same episodes, which are reset with `seed`, `seed + 1` and so on.
+    """Play every healthy trial of a run, or one policy, on the same episodes of a simulator.
 
-    A run supplies the defaults: its environment, its discount, and its log's time limit as the horizon. Where the
-    log has no time limit, the horizon is the environment's. A sweep is ranked by undiscounted return, unless `gamma`
-    is given.
+    Args:
+        subject: A run or a policy.
+        env: A Gymnasium id. By default the run's.
+        episodes: How many episodes each trial plays.
+        gamma: The discount. By default the run's. A sweep is ranked by undiscounted return unless this is given.
+        horizon: The most steps in an episode. By default the time limit of the run's log, or else the environment's,
+            which `math.inf` also asks for.
+        seed: Episodes are reset with `seed`, `seed + 1` and so on.
     """
     from jaxrl_offline.envs.spaces import check_imports_nothing, check_spaces, step_limit
 
-    validated(_Episodes(episodes, seed))
     trials, policies = trials_and_policies(subject)
     record = subject.record if isinstance(subject, Run) else None
     if not env and record and (env := record.settings.env):
@@ -158,7 +170,7 @@ def _play(
     horizon: int,
     gamma_of: Callable[[int], float],
 ) -> dict[int, dict[str, Any]]:
-    """By trial, those fields of `RolloutTrial` that have a value."""
+    """Play the policies, and return for each trial those fields of `RolloutTrial` that have a value."""
     from jaxrl_offline.envs.simulation import MAX_OPEN_ENVS, simulate
 
     def batch_of(trial: int) -> Any:
@@ -180,9 +192,9 @@ def _play(
             learner, state = learner_and_state(trial) or (None, None)
             # A critic works in the networks' units, so without its scaling there is no estimate in the user's.
             scaling = _scaling_in((policies[trial], state))
-            if learner and has_critic(learner) and gamma == learner.gamma and scaling:
-                claims = claimed_returns(learner, state, scaling, *played.endpoints(row))
-                result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(claims, float)))
+            if learner and learner.defines("critic") and gamma == learner.gamma and scaling:
+                estimates = _critic_estimates(learner, state, scaling, *played.endpoints(row))
+                result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(estimates, float)))
     return results
 
 
@@ -191,12 +203,8 @@ def _scaling_in(tree: Any) -> Scaling | None:
     return next((leaf for leaf in leaves if isinstance(leaf, Scaling)), None)
 
 
-def has_critic(learner: Learner) -> bool:
-    return type(learner).critic is not Learner.critic
-
-
 @jax.jit
-def claimed_returns(
+def _critic_estimates(
     learner: Learner,
     state: object,
     scaling: Scaling,
@@ -205,7 +213,7 @@ def claimed_returns(
     last_observations: Array,
     last_discounts: Array,
 ) -> Float[Array, " episodes"]:
-    """A critic knows no horizon, so what it expects after a time-out is taken off."""
+    """Return the critic's estimate of each episode's return, less what it expects after a time-out."""
     policy = learner.policy(state)
 
     def value(observations: Array, actions: Array) -> Array:
@@ -217,18 +225,10 @@ def claimed_returns(
     return (value(first_observations, first_actions) - later) * scaling.reward_unit
 
 
-EPISODE_STEPS = 1000
-RANDOM_AND_EXPERT = {
-    "HalfCheetah": (-280.178953, 12135.0),
-    "Hopper": (-20.272305, 3234.3),
-    "Walker2d": (1.629008, 4592.3),
-}
-
-
 def normalized_score(env_id: str, horizon: int, mean_return: float) -> float | None:
-    """None unless D4RL has reference returns for the task at this horizon."""
+    """Return the D4RL score of a mean return, or None unless D4RL has reference returns for this task and horizon."""
     references = RANDOM_AND_EXPERT.get(re.sub(r"-v\d+$", "", env_id))
-    if references is None or horizon != EPISODE_STEPS:
+    if references is None or horizon != D4RL_HORIZON:
         return None
     random, expert = references
     return 100 * (mean_return - random) / (expert - random)

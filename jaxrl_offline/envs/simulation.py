@@ -1,4 +1,4 @@
-"""Play policies in Gymnasium. Many episodes advance together, with one batched policy call a step."""
+"""Simulation plays many episodes of many policies together, with one batched policy call a step."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -21,7 +21,7 @@ MAX_OPEN_ENVS = 128
 
 @dataclass(frozen=True)
 class Step:
-    """One step of a wave of episodes. Arrays are indexed by policy, then episode."""
+    """A step holds one transition of each episode in a batch. Arrays are indexed by policy, then episode."""
 
     time: int
     playing: np.ndarray
@@ -35,7 +35,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Arrays are indexed by policy, then episode."""
+    """Outcomes are the returns of played episodes, and their first and last steps, by policy and then episode."""
 
     returns: np.ndarray
     discounted_returns: np.ndarray
@@ -46,6 +46,7 @@ class Outcomes:
     """The discount on a reward after the last step, or 0 if the episode terminated."""
 
     def endpoints(self, policy: int) -> list[np.ndarray]:
+        """Return one policy's first observations and actions, and its last observations and discounts."""
         ends = (self.first_observations, self.first_actions, self.last_observations, self.last_discounts)
         return [array[policy] for array in ends]
 
@@ -53,6 +54,7 @@ class Outcomes:
 def simulate(
     policies: Sequence[Policy], env_id: str, episode_seeds: Sequence[int], gamma: float, horizon: int
 ) -> Outcomes:
+    """Play each policy on one episode for each seed, of at most `horizon` steps, and add up the rewards."""
     returns, discounted, discounts = np.zeros((3, len(policies), len(episode_seeds)))
     firsts, lasts = [], {}
     for episodes, step in play(policies, env_id, episode_seeds, horizon):

@@ -1,4 +1,4 @@
-"""Make a Gymnasium environment, and check that a log or a policy belongs to it."""
+"""These functions make a Gymnasium environment, and check that a log or a policy fits its spaces."""
 
 import math
 import sys
@@ -20,6 +20,7 @@ from jaxrl_offline.user_code import NotImported
 
 
 def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
+    """Make the environment with this Gymnasium id or task name. `max_steps` replaces its time limit."""
     if not isinstance(env_id, str) or env_id.count(":") > 1:
         raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1". Register your own first.')
     try:
@@ -39,18 +40,21 @@ def check_imports_nothing(env_id: str) -> None:
 
 
 def time_limit_of(env_id: str) -> int | None:
+    """Return the most steps that the environment gives an episode, or None if it has no limit."""
     with make_env(env_id) as env:
         spec = env.spec
     return spec.max_episode_steps if spec else None
 
 
 def step_limit(env_id: str) -> int:
+    """Return the environment's time limit, and refuse an environment that has none."""
     if not (limit := time_limit_of(env_id)):
         raise InputError(f"{env_id} has no time limit, so an episode might never end. Pass a finite --horizon.")
     return limit
 
 
 def action_space_of(env: gym.Env) -> ActionSpace:
+    """Return the environment's action space as a log describes it: labels, or flat bounds."""
     space = env.action_space
     if action_kind(space) == Discrete.kind:
         assert isinstance(space, gym.spaces.Discrete)
@@ -60,7 +64,7 @@ def action_space_of(env: gym.Env) -> ActionSpace:
 
 
 def observation_schema(env: gym.Env) -> tuple[int, Schema | None]:
-    """How many numbers an observation holds, and what they stand for."""
+    """Return how many numbers an observation holds, and what they stand for."""
     flat = FlatObservations(env.observation_space)
     flat.refuse_images()
     actions = numbered("action", math.prod(env.action_space.shape or ()))

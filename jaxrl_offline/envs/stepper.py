@@ -1,4 +1,4 @@
-"""The one way in which rollouts, collection and online agents step Gymnasium environments."""
+"""Rollouts, collection and online agents all step their Gymnasium environments through a `Stepper`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Tasks as Gymnasium environments. Importing this module registers the built-in ones."""
+"""A `TaskEnv` runs a task as a Gymnasium environment. Importing this module registers the built-in tasks."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ ENV_IDS = {name: f"jaxrl_offline/{name.title().replace('-', '')}-v0" for name in
 
 
 class TaskEnv(gym.Env):
-    """`info["state"]` is the hidden state, and a reset's `info["reward"]` is what the first state emits."""
+    """This is the Gymnasium environment of a `Task`, or of the built-in task with the given name.
+
+    `info["state"]` is the hidden state, and a reset's `info["reward"]` is what the first state emits.
+    """
 
     def __init__(self, task: Task | str) -> None:
         self.task = TASKS[task] if isinstance(task, str) else task
@@ -21,11 +24,13 @@ class TaskEnv(gym.Env):
         self.state = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+        """Draw a first state, and return its observation."""
         super().reset(seed=seed)
         observation, reward = self._arrive(self.task.start)
         return observation, {"state": self.state, "reward": reward}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        """Draw the next state, and return what it emits. Gymnasium's own wrapper enforces the time limit."""
         if not self.action_space.contains(action):
             raise gym.error.InvalidAction(f"{action!r} is not an action of {self.action_space}.")
         observation, reward = self._arrive(self.task.transition[self.state, action])
@@ -40,7 +45,7 @@ class TaskEnv(gym.Env):
 
 
 class Expert:
-    """A policy function that looks past its observation, at the environment's state."""
+    """An expert is a policy function that ignores its observation, and acts on the environment's hidden state."""
 
     def __init__(self, env: TaskEnv, name: str) -> None:
         self._env, self._table = env, env.task.expert(name)
@@ -50,7 +55,7 @@ class Expert:
 
 
 def first_reward(env: gym.Env, reset_info: dict[str, Any]) -> float:
-    """NaN for other environments, whose `info` may use the key for anything."""
+    """Return the reward that came with a task's reset. Other environments, whose `info` is their own, give NaN."""
     return reset_info["reward"] if isinstance(env.unwrapped, TaskEnv) else np.nan
 
 

@@ -1,1 +1,1 @@
-"""Results as text. Nothing here computes an estimate."""
+"""This package words results as text or HTML. Nothing here computes an estimate."""

@@ -1,4 +1,4 @@
-"""`confounding`'s result in words."""
+"""This module words the result of `confounding`."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ _VERDICTS = {
 
 
 def confounding_text(result: Confounding) -> str:
+    """Return the verdict on confounding in words, with a table of any bounds."""
     lines = [
         f"{result.offline_episodes:,} offline and {result.online_episodes:,} online episodes.",
         _VERDICTS[result.verdict].format(p=cell(result.p_value)),

@@ -1,4 +1,4 @@
-"""`inspect`'s summary as text."""
+"""This module words the summary that `inspect` gives of a log."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ _MAX_LISTED = 20
 
 
 def dataset_text(summary: dict[str, Any]) -> str:
+    """Return a log's summary as labelled lines."""
     width, features = len(summary["observation_columns"]), summary["observation_size"]
     sections = {
         "Episodes": ["{episodes:,} ({terminated:,} terminated, {timed_out:,} timed out or cut off)".format(**summary)],
@@ -44,6 +45,7 @@ def dataset_text(summary: dict[str, Any]) -> str:
 
 
 def counts_text(counts: dict[Any, int]) -> str:
+    """Return the first few labels, each with how often it occurs."""
     return _joined([f"{quoted(label)} ({count:,} times)" for label, count in counts.items()])
 
 

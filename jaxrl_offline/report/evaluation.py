@@ -1,4 +1,4 @@
-"""An evaluation as text: what was estimated, each trial's estimates, and what they rest on."""
+"""This module words an evaluation: what was estimated, each trial's estimates, and what they rest on."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ _TIME_OUTS = {
 
 
 def evaluation_text(result: Evaluation) -> str:
+    """Return all that the command `evaluate` prints."""
     logged = (
         "unknown, as time-outs cut its episodes short" if result.logged_value is None else cell(result.logged_value)
     )
@@ -44,17 +45,20 @@ def evaluation_text(result: Evaluation) -> str:
 
 
 def estimates_table(title: str, estimates: Mapping[str, Estimate]) -> str:
+    """Return a table of named estimates and their intervals, with `title` over the names."""
     rows = [[name, each.value, each.low, each.high, each.interval or "withheld"] for name, each in estimates.items()]
     return table([title, "value", "low", "high", "interval"], rows)
 
 
 def propensities_line(source: str) -> str:
+    """Return a sentence on whether the propensities were logged or estimated."""
     if source == "logged":
         return "Propensities are the log's own."
     return f"The log has no propensities, so they are estimated from its other episodes ({source})."
 
 
 def overlap_lines(overlap: Overlap) -> list[str]:
+    """Return lines on how well the log covers the target policy, with examples of unsupported actions."""
     parts = []
     if overlap.ess is not None:
         parts += [f"effective sample {overlap.ess:,.0f} episodes", f"mean weight {cell(overlap.mean_weight)}"]
@@ -71,6 +75,7 @@ def overlap_lines(overlap: Overlap) -> list[str]:
 
 
 def sensitivity_lines(sensitivity: Sensitivity | None) -> list[str]:
+    """Return lines on how much hidden confounding would overturn the conclusion, if that was asked."""
     if sensitivity is None:
         return []
     if sensitivity.refused:
@@ -100,6 +105,7 @@ def _trial_lines(trial: EvaluatedTrial, result: Evaluation) -> list[str]:
 
 
 def conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
+    """Return which estimator to go by and how the policy compares with the log's, or why neither can be said."""
     if result.same_data_as_training:
         return "No conclusion: the policy was trained on episodes of this log, which flatters it."
     if not trial.primary:
@@ -112,7 +118,7 @@ def conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
 
 
 def reasons(trials: list[EvaluatedTrial]) -> list[str]:
-    """Each once, with the trials and estimators that it applies to."""
+    """Return each reason for a missing value or interval once, with the trials and estimators that it applies to."""
     found: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
         for name, estimate in trial.estimates.items():

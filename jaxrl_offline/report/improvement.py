@@ -1,4 +1,4 @@
-"""The verdict of `improve` as text."""
+"""This module words the verdict of `improve`."""
 
 from jaxrl_offline.improvement.folder import StoredImprovement
 from jaxrl_offline.improvement.search import Improvement
@@ -16,6 +16,7 @@ def held_out_estimates(result: Improvement | StoredImprovement) -> dict[str, Est
 
 
 def improvement_text(result: Improvement) -> str:
+    """Return all that the command `improve` prints: the candidates, the test and the verdict."""
     by = f", by {result.estimator}" if result.estimator else ""
     direction = (
         "A lower return is better, so a negative gain is an improvement."

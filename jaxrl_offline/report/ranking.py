@@ -1,4 +1,4 @@
-"""A sweep's ranking as rows and as text."""
+"""This module lays out a sweep's ranking, for both the terminal and the HTML page."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from jaxrl_offline.runs.ranking import RankedSetting, Ranking
 
 
 def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a ranking's table, with one row for each setting."""
     header = ["rank", *ranking.settings[0].setting, "trials", "mean", "low", "high", "note"]
     rows = [
         [
@@ -23,6 +24,7 @@ def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[Any]]]:
 
 
 def ranking_notes(ranking: Ranking) -> list[str]:
+    """Return a ranking's title, and then its caveats."""
     notes = [f"Settings by mean {ranking.by}. Intervals are 95% over seeds, and cover training randomness only."]
     if ranking.withheld:
         return [*notes, f"No winner, and no ranks: {ranking.withheld}."]
@@ -36,6 +38,7 @@ def ranking_notes(ranking: Ranking) -> list[str]:
 
 
 def ranking_lines(ranking: Ranking | None) -> list[str]:
+    """Return a ranking as text, or no lines if the run is not a sweep."""
     if ranking is None:
         return []
     title, *notes = ranking_notes(ranking)

@@ -1,4 +1,4 @@
-"""Simulated values as text, alone or beside FQE's."""
+"""This module words simulated returns, alone or beside FQE's estimates."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,14 @@ from jaxrl_offline.report.tables import objective_text, paragraphs, seed_mean_li
 
 @dataclass(frozen=True)
 class Comparison:
-    """The same policies, estimated and simulated at one discount and horizon."""
+    """A comparison holds the same policies' estimated and simulated values, at one discount and horizon."""
 
     evaluation: Evaluation
     rollout: Rollout
 
 
 def rollout_text(result: Rollout) -> str:
+    """Return all that the command `rollout` prints."""
     columns = {
         "trial": "trial",
         "seed": "seed",
@@ -44,6 +45,7 @@ def rollout_text(result: Rollout) -> str:
 
 
 def comparison_text(result: Comparison) -> str:
+    """Return the demo's table of each seed's logged, estimated and simulated value."""
     evaluation, rollout = result.evaluation, result.rollout
     rows = [
         [estimated.seed, evaluation.logged_value, _fqe_cell(estimated), simulated.mean_discounted_return]

@@ -1,4 +1,4 @@
-"""Plain tables and numbers."""
+"""These functions format the tables, numbers and phrases that all reports share."""
 
 import math
 import sys
@@ -27,6 +27,7 @@ def columns(rows: Sequence[Sequence[str]], justify: Literal["left", "right"]) ->
 
 
 def cell(value: object) -> str:
+    """Format a value for a table: four significant digits, whole numbers from 10,000 on, and a dash for None."""
     if value is None:
         return "-"
     if isinstance(value, float):
@@ -35,18 +36,22 @@ def cell(value: object) -> str:
 
 
 def paragraphs(*parts: list[str]) -> str:
+    """Join lists of lines into paragraphs, and skip the empty ones."""
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def setting_text(setting: Mapping[str, Any]) -> str:
+    """Return settings as `name=value` pairs."""
     return ", ".join(f"{name}={value}" for name, value in setting.items())
 
 
 def objective_text(result: Any) -> str:
+    """Return the discount and horizon that a result's values are for."""
     return f"gamma {result.gamma:g}, horizon {result.horizon or 'infinite'}"
 
 
 def seed_mean_line(label: str, mean: SeedMean) -> str:
+    """Return a sentence with a mean over seeds, its interval, and the trials that were left out."""
     if mean.mean is None:
         return f"{label}: no seed has a value."
     line = f"{label}: {cell(mean.mean)}"

@@ -1,14 +1,24 @@
-"""Where a run stands after `train`."""
+"""This module says where a run stands after `train` or `online`."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+from jaxrl_offline.learners import Learner
 from jaxrl_offline.report.tables import table
 from jaxrl_offline.runs.metrics import measures_in
 from jaxrl_offline.runs.run import Run
 
 
+@runtime_checkable
+class Summarized(Protocol):
+    """A learner may have its own last word on a run, such as the size of the model that it chose."""
+
+    def summary(self) -> str:
+        """Return the line that ends the output of `train`."""
+
+
 def training_summary(run: Run) -> dict[str, Any]:
+    """Return the JSON of the command `train`: each trial's settings, status and latest metrics."""
     latest = {row["trial"]: measures_in(row) for row in run.metrics}
     trials = [asdict(trial) | {"metrics": latest.get(trial.trial, {})} for trial in run.trials]
     return {
@@ -20,11 +30,9 @@ def training_summary(run: Run) -> dict[str, Any]:
     }
 
 
-def _advice(settings: dict[str, Any]) -> str:
-    if settings["name"] == "causal":
-        return "The {estimator} model has {latent_states} latent states. Its policy is for horizon {horizon}.".format(
-            **settings
-        )
+def _closing_line(learner: Learner) -> str:
+    if isinstance(learner, Summarized):
+        return learner.summary()
     return "A learner's own figures can flatter it. Use evaluate or rollout to learn what a policy is worth."
 
 
@@ -37,7 +45,9 @@ def _divergence(summary: dict[str, Any]) -> list[str]:
     return [line] if seeds else []
 
 
-def training_text(summary: dict[str, Any]) -> str:
+def training_text(run: Run) -> str:
+    """Return a table of the trials' latest metrics, with a warning if any have diverged."""
+    summary = training_summary(run)
     trials = summary["trials"]
     names = list(dict.fromkeys(name for trial in trials for name in trial["metrics"]))
     swept = list(summary["sweep"] or ())
@@ -56,6 +66,6 @@ def training_text(summary: dict[str, Any]) -> str:
             "{run}: {learner} at step {step:,}".format(**summary),
             table(["trial", *swept, "seed", "status", *names], rows),
             *_divergence(summary),
-            _advice(trials[0]["settings"]),
+            _closing_line(run.learner_of(0)),
         ]
     )

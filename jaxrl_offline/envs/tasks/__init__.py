@@ -1,1 +1,1 @@
-"""Tasks whose values are known, on which learners and estimators can be checked."""
+"""This package holds tasks whose values are known, on which learners and estimators can be checked."""

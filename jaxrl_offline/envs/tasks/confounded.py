@@ -1,4 +1,4 @@
-"""The tasks of Gasse, Grasset, Gaudron and Oudeyer, as their code defines them, quirks included."""
+"""These are the tasks of Gasse, Grasset, Gaudron and Oudeyer, as their code defines them, quirks included."""
 
 from itertools import product
 
@@ -13,7 +13,10 @@ _UP, _RIGHT, _DOWN, _LEFT, _STAY = range(5)
 
 
 def _door() -> Task:
-    """States: red light, green light, door shut, door open. Button 0 opens it under red, and button 1 under green."""
+    """Build the task in which button 0 opens a door under a hidden red light, and button 1 under a green one.
+
+    The states are red light, green light, door shut and door open.
+    """
     transition = np.eye(4)[[[3, 2], [2, 3], [2, 2], [3, 3]]]
     first_button = {
         "noisy_good": (0.9, 0.4),
@@ -28,7 +31,7 @@ def _door() -> Task:
 
 
 def _tiger(time_limit: int, opening_ends: bool, experts: dict[str, tuple[list[float], list[float]]]) -> Task:
-    """States: the tiger's side, then the last reward. Actions: listen, open left, open right."""
+    """Build a tiger task. A state is the tiger's side and the last reward; the actions listen, or open a door."""
     transition = np.zeros((2, 3, 3, 2, 3))
     for side in range(2):
         transition[side, :, 0, side, 0] = 1
@@ -47,7 +50,7 @@ def _tiger(time_limit: int, opening_ends: bool, experts: dict[str, tuple[list[fl
 
 
 def _destinations(cells: list[_Cell]) -> np.ndarray:
-    """By cell and move. A blocked move stays put."""
+    """Return the cell that each move leads to from each cell. A blocked move stays put."""
     number = {cell: index for index, cell in enumerate(cells)}
     return np.array(
         [
@@ -65,7 +68,7 @@ def _shortest_moves(destinations: np.ndarray, goal: int) -> np.ndarray:
 
 
 def _dark_room(time_limit: int) -> Task:
-    """A 5x5 room with a wall. Moves slip, and the cell is seen one time in five; observation 25 is darkness."""
+    """Build a 5x5 room with a wall. Moves slip, and the cell is seen one time in five; observation 25 is dark."""
     cells = [(row, column) for row, column in product(range(5), repeat=2) if row != 2 or column == 4]
     destinations, states, goal = _destinations(cells), np.eye(len(cells)), cells.index((3, 1))
     transition = (0.1 + 0.5 * np.eye(5)) @ states[destinations]
@@ -78,7 +81,7 @@ def _dark_room(time_limit: int) -> Task:
 
 
 def _hidden_treasures() -> Task:
-    """States: the treasure's corner, then the agent's cell of a 3x3 grid. A treasure that is found is hidden anew."""
+    """Build a 3x3 grid whose treasure is hidden anew once found. A state is its corner and the agent's cell."""
     cells, corners = [(row, column) for row in range(3) for column in range(3)], [0, 2, 6, 8]
     destinations = _destinations(cells)
     found = np.eye(9)[corners]
@@ -115,3 +118,4 @@ TASKS: dict[str, Task] = {
     "sloppy-dark-room": _dark_room(30),
     "hidden-treasures": _hidden_treasures(),
 }
+"""The confounded tasks by name, each with the experts who log its offline episodes."""

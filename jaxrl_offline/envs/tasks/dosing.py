@@ -1,4 +1,4 @@
-"""A task with continuous states, whose values are known by simulation."""
+"""The dosing task has continuous states, and values that are known by simulation."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -19,32 +19,39 @@ SIMULATED_EPISODES = 400_000
 
 
 class DosingPolicy(DiscretePolicy):
-    """Leans toward the dose that would bring the level to 0."""
+    """A dosing policy is a softmax that favours the dose that would bring the level nearest to 0."""
 
     keenness: float
+    """The softmax's inverse temperature."""
 
     def probabilities(self, observation: ArrayLike) -> Array:
+        """Return the probabilities of the three doses for one observation."""
         return jax.nn.softmax(-self.keenness * _after_dose(jnp.asarray(observation), jnp.arange(3)) ** 2)
 
 
 @dataclass(frozen=True)
 class Dosing:
-    """An observation is a level and a sensitivity. Action 0 lowers the level and 2 raises it; 0 is the best level."""
+    """In the dosing task, five doses steer a noisy level toward 0, where the reward is highest.
+
+    An observation is the level and the patient's sensitivity. Action 0 lowers the level, and action 2 raises it.
+    """
 
     gamma: ClassVar[float] = 1.0
     horizon: ClassVar[int] = STEPS
     keenness: ClassVar[dict[str, float]] = {"uniform": 0.0, "logging": 0.3, "near": 0.5, "halfway": 1.5, "best": 1000}
 
     def policy(self, name: str) -> DosingPolicy:
+        """Return the policy with this name: logging, near, halfway, best or uniform."""
         if name not in self.keenness:
             raise InputError(f'The task has no policy "{name}". {suggest(name, self.keenness)}')
         return DosingPolicy(self.keenness[name])
 
     def value(self, policy: str | DiscretePolicy) -> float:
-        """The mean of simulated episodes, with a standard error under 0.002."""
+        """Return a policy's mean return over simulated episodes, with a standard error under 0.002."""
         return float(self.sample(SIMULATED_EPISODES, policy, seed=2**32).rewards.mean(dtype=np.float64) * STEPS)
 
     def sample(self, episodes: int, policy: str | DiscretePolicy = "logging", *, seed: int = 0) -> ReplayBuffer:
+        """Draw a log of a policy's episodes, with their propensities."""
         policy = self.policy(policy) if isinstance(policy, str) else policy
         rng, steps = np.random.default_rng(seed), []
         seen = np.column_stack([rng.normal(size=episodes), rng.uniform(0.5, 1.5, episodes)])

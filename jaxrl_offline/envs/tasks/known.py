@@ -1,4 +1,4 @@
-"""Tasks on which to test estimators. Each has the policies logging, near, halfway, best and uniform."""
+"""`known_task` builds the tasks on which estimators are tested against true values."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,7 +12,7 @@ from jaxrl_offline.errors import InputError, suggest
 
 
 def _river() -> MDP:
-    """Six places. Drifting (0) to the mouth pays little; swimming (1) to the source often fails, and pays 1."""
+    """Build a river of six places. Drifting (0) down pays little; swimming (1) up often fails, but pays 1."""
     places = np.arange(6)
     down, stay, up = (np.eye(6)[np.clip(places + move, 0, 5)] for move in (-1, 0, 1))
     transition = np.stack([0.9 * down + 0.1 * stay, 0.1 * down + 0.3 * stay + 0.6 * up], axis=1)
@@ -22,7 +22,7 @@ def _river() -> MDP:
 
 
 def _random() -> MDP:
-    """Thirty states with sparse random moves. Episodes are cut long before the discount has done its work."""
+    """Build 30 states with sparse random moves, whose episodes are cut long before the discount has run out."""
     rng = np.random.default_rng(0)
     transition = rng.dirichlet(np.full(30, 0.1), (30, 4))
     start, reward = np.full(30, 1 / 30), rng.normal(size=30)
@@ -31,8 +31,11 @@ def _random() -> MDP:
 
 
 def _treatment() -> MDP:
-    """From recovery (0) to death (6). Actions: wait, a drug that helps the mildly ill, surgery for the gravely ill,
-    and a new drug that is better than all of them and is never logged."""
+    """Build a task whose states run from recovery (0) to death (6).
+
+    The actions are to wait, a drug that helps the mildly ill, surgery for the gravely ill, and a new drug that is
+    better than all of them and is never logged.
+    """
     severity = np.arange(7)
     improves = np.stack([np.full(7, 0.3), 0.6 - 0.08 * severity, 0.1 + 0.09 * severity, np.full(7, 0.6)], axis=1)
     better, same, worse = (np.eye(7)[np.clip(severity + move, 0, 6), None] for move in (-1, 0, 1))
@@ -44,7 +47,7 @@ def _treatment() -> MDP:
 
 
 def _aliased() -> MDP:
-    """Two steps. The first action leads to one of two rooms that look alike, where repeating it is what pays."""
+    """Build two steps, whose first action leads to one of two rooms that look alike, where repeating it pays."""
     first, rooms, lost, won = 0, [1, 2], 3, 4
     transition = np.zeros((5, 2, 5))
     transition[first, :, rooms] = np.eye(2)
@@ -56,7 +59,7 @@ def _aliased() -> MDP:
 
 
 def _icu_sepsis() -> MDP:
-    """Choudhary, Gupta and Thomas (2024). Only its tables are read: importing its package would load the old gym."""
+    """Read the tables of Choudhary, Gupta and Thomas (2024). Importing their package would load the old gym."""
     try:
         file = metadata.distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
     except metadata.PackageNotFoundError:
@@ -81,7 +84,15 @@ _BUILDERS: dict[str, Callable[[], MDP | Dosing]] = {
 
 @cache
 def known_task(name: str) -> MDP | Dosing:
-    """A task with `sample(episodes, policy)`, `policy(name)`, `value(policy)`, `gamma` and `horizon`."""
+    """Return a task on which any policy's true value is known, to check an estimator against.
+
+    Args:
+        name: `"river"`, `"random"`, `"treatment"`, `"aliased"`, `"dosing"`, or `"icu-sepsis"` with the extra `sepsis`.
+
+    Returns:
+        A task with `sample(episodes, policy)`, `policy(name)`, `value(policy)`, `gamma` and `horizon`. Its policies are
+        named logging, near, halfway, best and uniform.
+    """
     if name not in _BUILDERS:
         raise InputError(f'Unknown task "{name}". {suggest(name, _BUILDERS)}')
     return _BUILDERS[name]()

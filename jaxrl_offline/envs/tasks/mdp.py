@@ -1,4 +1,4 @@
-"""A decision process given by its tables, on which estimates can be set beside exact values."""
+"""A tabular MDP gives exact values, which estimates can be set beside."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,19 +21,21 @@ AnyPolicy: TypeAlias = str | DiscretePolicy | np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class MDP:
-    """A reward is paid on arriving in a state. Policies see only a state's observation, a whole number."""
+    """This is a Markov decision process given by its tables, with named policies.
+
+    A reward is paid on arriving in a state. Policies see only a state's observation, which is a whole number.
+    """
 
     start: np.ndarray
     transition: np.ndarray
-    """By state, action and next state."""
+    """Probabilities by state, action and next state. The other four arrays are by state."""
     reward: np.ndarray
     terminal: np.ndarray
     observation: np.ndarray
-    """These three are by state."""
     gamma: float
     horizon: int | None = None
     time_limit: int | None = None
-    """Where logged episodes are cut."""
+    """The length at which logged episodes are cut."""
     tables: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Policies by name, as probabilities by observation and action."""
 
@@ -45,13 +47,14 @@ class MDP:
         return replace(self, tables=tables | {"uniform": np.full_like(logging, 1 / logging.shape[1])})
 
     def policy(self, name: str) -> TablePolicy:
+        """Return the policy with this name, such as logging, near, halfway, best or uniform."""
         table = self._table(name).astype(np.float32)
         observations = np.arange(len(table), dtype=np.float32)[:, None]
         scaling = Scaling.fit(observations, self.reward, Discrete(np.arange(table.shape[1], dtype=np.int32)))
         return TablePolicy(scaling, observations, table, table.mean(axis=0))  # type: ignore[arg-type]
 
     def value(self, policy: AnyPolicy, gamma: float | None = None) -> float:
-        """Exact, at the task's horizon and by default its discount."""
+        """Return a policy's exact value, at the task's horizon and by default at its discount."""
         gamma = self.gamma if gamma is None else gamma
         moves = np.einsum("sa,sat->st", self._table(policy)[self.observation], self.transition)
         rewards, onward = moves @ self.reward, gamma * moves * ~self.terminal
@@ -63,7 +66,7 @@ class MDP:
         return float(self.start @ values)
 
     def sample(self, episodes: int, policy: AnyPolicy = "logging", *, seed: int = 0) -> ReplayBuffer:
-        """A log with its propensities."""
+        """Draw a log of a policy's episodes, with their propensities."""
         rng, table = np.random.default_rng(seed), self._table(policy)[self.observation]
         size = table.shape[1]
         choices, moves = _Sampler(table), _Sampler(self.transition.reshape(-1, len(table)))
@@ -102,7 +105,7 @@ class MDP:
         return table / table.sum(axis=1, keepdims=True)
 
     def _optimal_table(self) -> np.ndarray:
-        """By policy iteration, without regard to the horizon. Every state must have an observation of its own."""
+        """Find the best policy by policy iteration, ignoring the horizon. Each state needs its own observation."""
         states, size, _ = self.transition.shape
         actions, rewards = np.zeros(states, int), self.transition @ self.reward
         while True:
@@ -115,7 +118,7 @@ class MDP:
 
 
 class _Sampler:
-    """Draws from many distributions with one search: row i's cumulative probabilities lie between i and i + 1."""
+    """A sampler draws from many distributions in one search: row i's cumulative sums lie between i and i + 1."""
 
     def __init__(self, distributions: np.ndarray) -> None:
         rows, self._outcomes = np.nonzero(distributions)

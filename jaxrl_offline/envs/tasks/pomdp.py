@@ -1,4 +1,4 @@
-"""A task with a hidden state, given by its tables, so that every answer about it is known."""
+"""A `Task` is a POMDP given by its tables, so that every answer about it is known."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,11 @@ ENTRY_POINT = "jaxrl_offline.envs.task_env:TaskEnv"
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """States, actions and observations are numbered from 0. A state emits its observation and reward on arrival."""
+    """A task is a tabular POMDP, with experts who see its hidden state and so log confounded episodes.
+
+    States, actions and observations are numbered from 0. A state emits its observation and reward on arrival. The
+    tables may be nested lists or arrays.
+    """
 
     start: Any
     """Probabilities by state."""
@@ -31,10 +35,11 @@ class Task:
     observation: Any
     """Probabilities by state and observation."""
     reward: Any
-    """By state."""
+    """The reward on arriving in each state."""
     time_limit: int
+    """The most steps in an episode."""
     terminal: Any = None
-    """Flags by state."""
+    """For each state, whether it ends the episode. By default none does."""
     experts: Mapping[str, Any] = field(default_factory=dict)
     """Privileged policies by name, as probabilities by state and action."""
 
@@ -60,12 +65,13 @@ class Task:
         vars(self).update(checked)
 
     def expert(self, name: str) -> np.ndarray:
+        """Return the named expert's probabilities, by state and action."""
         if name not in self.experts:
             raise InputError(f'The task has no expert "{name}". {suggest(name, self.experts)}')
         return self.experts[name]
 
     def model(self, expert: str | None = None) -> CausalModel:
-        """The true model, with this expert as its privileged agent."""
+        """Return the true causal model, with the named expert as its privileged agent."""
         states, actions, _ = self.transition.shape
         rewards = np.unique(self.reward)
         endings = np.arange(1 + self.terminal.any()).astype(bool)
@@ -89,7 +95,14 @@ class Task:
     def sample(
         self, episodes: int, policy: str | Policy | None = None, *, epsilon: float = 0.0, seed: int = 0
     ) -> ReplayBuffer:
-        """Offline episodes of the expert with this name, or online ones of a policy or of uniform actions."""
+        """Draw a log: offline episodes of the expert with this name, or online ones of a policy.
+
+        Args:
+            episodes: How many episodes to draw.
+            policy: An expert's name, a policy, or None for uniform actions.
+            epsilon: The chance of a uniform action at each step.
+            seed: Fixes the draws.
+        """
         expert, policy = (policy, None) if isinstance(policy, str) else (None, policy)
         return sample_episodes(
             self.model(expert),

@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""This package writes the HTML report."""

@@ -1,4 +1,4 @@
-"""Curves with bands, and intervals, as inline SVG."""
+"""Charts are drawn as inline SVG: curves with bands, and rows of intervals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,37 +13,48 @@ _LABEL_LETTERS = 44
 
 
 class Interval(Protocol):
+    """An interval is anything with two ends, which are None if it was withheld."""
+
     @property
-    def low(self) -> float | None: ...
+    def low(self) -> float | None:
+        """Return the lower end."""
+
     @property
-    def high(self) -> float | None: ...
+    def high(self) -> float | None:
+        """Return the upper end."""
 
 
 @dataclass(frozen=True)
 class Point:
+    """A point is a value to plot, with its interval if it has one."""
+
     value: float
     low: float | None
     high: float | None
 
     @classmethod
     def of(cls, value: float, interval: Interval) -> Self:
+        """Return the point with this value and this interval's ends."""
         return cls(value, interval.low, interval.high)
 
     @property
     def extent(self) -> tuple[float, float]:
+        """Return the interval's ends, or the value twice if there is no interval."""
         return (self.value, self.value) if self.low is None or self.high is None else (self.low, self.high)
 
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis maps the values from `low` to `high` onto the pixels from `start` to `end`."""
+
     low: float
     high: float
     start: float
     end: float
-    """The pixels of `low` and of `high`."""
 
     @classmethod
     def over(cls, values: Sequence[float], start: float, end: float) -> Self:
+        """Return an axis that covers these values, with a small margin."""
         low, high = min(values), max(values)
         margin = max(0.04 * (high - low), 1e-3 * abs(high)) or 1
         return cls(low - margin, high + margin, start, end)
@@ -52,14 +63,14 @@ class Axis:
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
     def ticks(self) -> list[float]:
-        """Two to five round numbers."""
+        """Return two to five round numbers on the axis."""
         unit = 10.0 ** math.floor(math.log10((self.high - self.low) / 5))
         step = next(unit * factor for factor in (1, 2, 2.5, 5, 10, 20) if (self.high - self.low) / (unit * factor) < 5)
         return [step * count for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
 def curves(title: str, lines: Sequence[Mapping[int, Point]], dashed: Sequence[Mapping[int, Point]] = ()) -> Element:
-    """Points by step. A line and the dashed one at the same position share a colour."""
+    """Draw lines of points by step, with their bands. The nth line and the nth dashed one share a colour."""
     every = [*lines, *dashed]
     x = Axis.over([step for line in every for step in line], 62, 335)
     y = Axis.over([end for line in every for point in line.values() for end in point.extent], 175, 8)
@@ -79,13 +90,14 @@ def curves(title: str, lines: Sequence[Mapping[int, Point]], dashed: Sequence[Ma
 
 
 def legend(labels: Sequence[str]) -> Element:
+    """Return the key to the colours of `curves`."""
     keys = zip(labels, COLOURS, strict=False)
     entries = (element("li", element("b", "■ ", style=f"color:{colour}"), label) for label, colour in keys)
     return element("ul", *entries, class_="legend")
 
 
 def intervals(title: str, rows: Sequence[tuple[str, Point]], logged: float | None = None) -> Element:
-    """A hollow dot has no interval."""
+    """Draw labelled estimates with their intervals, and any logged value. One with no interval is a hollow dot."""
     bottom = 22 * len(rows) + 20
     x = Axis.over([end for _, point in rows for end in point.extent] + ([] if logged is None else [logged]), 290, 700)
     marks = [element("line", x1=x(tick), x2=x(tick), y1=16, y2=bottom, class_="grid") for tick in x.ticks()]

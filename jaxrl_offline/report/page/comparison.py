@@ -1,4 +1,4 @@
-"""Methods side by side, by the interquartile mean of their scores (Agarwal and others, 2021)."""
+"""This section sets methods side by side, by the interquartile mean of their scores (Agarwal and others, 2021)."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,8 @@ from jaxrl_offline.runs.run import Run
 
 
 class Task(NamedTuple):
+    """A task is an environment, a horizon and a training log. Raw returns compare only within one."""
+
     env: str
     horizon: int
     log: str
@@ -22,16 +24,16 @@ class Task(NamedTuple):
 
 @dataclass
 class Method:
-    """A learner with one setting and one budget, whose raw returns are of one task."""
+    """A method is a learner with one setting and one budget. Only its normalised scores may span several tasks."""
 
     settings: dict[str, Any]
     unit: str
     scores: dict[Task, dict[int | None, float | None]] = field(default_factory=lambda: defaultdict(dict))
-    """By seed, so that a trial in two runs counts once. None if it failed."""
+    """The scores by task and seed, so that a trial in two runs counts once. None if it failed."""
 
 
 def comparison_section(played: Sequence[tuple[Run, Rollout]]) -> Iterator[Element]:
-    """Only methods with the very same tasks share a table, and only normalised scores are pooled over tasks."""
+    """Yield a chart and a table for each group of methods that were run on the very same tasks."""
     tables: dict[tuple[str, frozenset[Task]], list[Method]] = defaultdict(list)
     for method in _methods(played):
         tables[method.unit, frozenset(method.scores)].append(method)
@@ -71,7 +73,7 @@ def _methods(played: Sequence[tuple[Run, Rollout]]) -> list[Method]:
 
 
 def _label(method: Method, among: list[Method]) -> str:
-    """With the settings that tell it from others of its learner."""
+    """Return a method's name, with the settings that tell it from others of its learner."""
     own = method.settings
     kin = [other.settings for other in among if other.settings["name"] == own["name"]]
     telling = {name: value for name, value in own.items() if any(other.get(name) != value for other in kin)}

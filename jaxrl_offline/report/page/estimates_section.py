@@ -1,4 +1,4 @@
-"""What `evaluate` and `improve` left in a folder."""
+"""These sections show the estimates that `evaluate` and `improve` left in a folder."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +17,7 @@ from jaxrl_offline.report.tables import cell, objective_text
 
 
 def evaluation_section(result: Evaluation) -> Iterator[Element]:
+    """Yield an evaluation's chart, its conclusions, and a table of every estimate."""
     logged = "unknown" if result.logged_value is None else cell(result.logged_value)
     if result.subject:
         yield element("p", f"An evaluation of {result.subject}.")
@@ -50,6 +51,7 @@ def evaluation_section(result: Evaluation) -> Iterator[Element]:
 
 
 def improvement_section(result: StoredImprovement) -> Iterator[Element]:
+    """Yield the verdict of `improve`, with the held-out estimates that it rests on."""
     yield element(
         "p", element("strong", f"Verdict: {result.verdict}."), f" {redacted(result.reason)}", class_="verdict"
     )

@@ -1,4 +1,4 @@
-"""Take single rows' values out of stored results, because a page gets passed around."""
+"""Redaction takes single rows' values out of stored results, because a page gets passed around."""
 
 import re
 from dataclasses import replace
@@ -17,6 +17,8 @@ def redacted(reason: str) -> str:
 
 
 def redacted_trial(trial: EvaluatedTrial) -> EvaluatedTrial:
+    """Return a trial whose reasons for missing values and intervals are redacted."""
+
     def cleaned(each: Estimate) -> Estimate:
         refused, withheld = (reason and redacted(reason) for reason in (each.refused, each.withheld))
         return replace(each, refused=refused, withheld=withheld)

@@ -1,4 +1,4 @@
-"""A training run: its returns, its sweep's table, its curves and its config."""
+"""These sections show a training run: its returns, its sweep's ranking, its curves and its config."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _VALUE_PAIR = ("critic_estimate", "mean_discounted_return")
 
 
 def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
-    """`played` is an undiscounted rollout, or the reason for having none."""
+    """Yield a run's returns, curves and trials. `played` is an undiscounted rollout, or why there is none."""
     counts = ", ".join(f"{count} {status}" for status, count in Counter(trial.status for trial in run.trials).items())
     troubled = any(trial.status != "ok" for trial in run.trials)
     yield element("p", f"{run.learner.name} at step {run.step:,}. Trials: {counts}.", class_="alert" * troubled)
@@ -54,10 +54,12 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
 
 
 def ranking_table(ranking: Ranking) -> list[Element]:
+    """Return a sweep's ranking as a table, with its caveats."""
     return [table(*ranking_rows(ranking)), *notes(*ranking_notes(ranking))]
 
 
 def config_section(record: RunRecord, fqe_ran: bool) -> Iterator[Element]:
+    """Yield a folder's settings and a description of its log, which quotes no single row."""
     data, settings = record.data, settings_of(record.settings)
     sweep = settings.pop("sweep") or {}
     values = {f"learner.{name}": value for name, value in record.learner.items() if name not in sweep}

@@ -1,14 +1,13 @@
-"""`write_report`: one HTML file that needs no network and runs no script."""
+"""`write_report` writes one HTML file that needs no network and runs no script."""
 
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Literal
 from xml.etree.ElementTree import Element, tostring
 
-from pydantic import Field
+from pydantic import NonNegativeInt, SkipValidation
 
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
 from jaxrl_offline.envs.rollouts import Rollout, rollout
@@ -21,7 +20,7 @@ from jaxrl_offline.report.page.estimates_section import evaluation_section, impr
 from jaxrl_offline.report.page.run_section import config_section, run_section
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.run import Run, restore
-from jaxrl_offline.settings import validated
+from jaxrl_offline.settings import validating
 
 logger = logging.getLogger(__name__)
 
@@ -29,20 +28,22 @@ _OPENING = "<!DOCTYPE html>\n<!-- A report by jaxrl-offline -->\n"
 _NO_SCRIPTS_OR_REQUESTS = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-@dataclass(frozen=True)
-class _Options:
-    episodes: Annotated[int, Field(ge=0)]
-
-
+@validating
 def write_report(
-    folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    out: str | os.PathLike[str],
+    folders: SkipValidation[str | os.PathLike[str] | Sequence[str | os.PathLike[str]]],
+    out: SkipValidation[str | os.PathLike[str]],
     *,
-    episodes: int = 20,
-    step: int | None = None,
+    episodes: NonNegativeInt = 20,
+    step: int | Literal["last-good"] | None = None,
 ) -> None:
-    """Report on folders of runs and evaluations. Each trial of a run that has an `env` plays `episodes` episodes."""
-    validated(_Options(episodes))
+    """Write one self-contained HTML page about runs and evaluations.
+
+    Args:
+        folders: One or more folders written by `train`, `train_online`, `improve` or `evaluate`.
+        out: The page's path, which ends in .html. Only an earlier report is replaced.
+        episodes: How many episodes each trial plays, for a run that has an `env`. 0 plays none.
+        step: The checkpoint to report on, as in `restore`. By default the latest.
+    """
     path = _checked_destination(output_path(out))
     named = [folders] if isinstance(folders, str | os.PathLike) else folders
     unique = {folder.path.resolve(): folder for folder in map(RunFolder, named)}
