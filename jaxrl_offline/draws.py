@@ -1,4 +1,4 @@
-"""Random numbers that follow from a seed alone, and are the same on every device.
+"""This module draws random numbers that follow from a seed alone, and are the same on every device.
 
 They are JAX's own Threefry-2x32 numbers (Salmon and others, 2011), bit for bit. On a CPU JAX makes each draw a loop of
 tiny kernels, which takes a third of a small network's step, so there the generator is written out as one kernel.
@@ -28,6 +28,7 @@ def seed_key(seed: ArrayLike) -> PRNGKeyArray:
 
 
 def is_key(array: ArrayLike) -> bool:
+    """Return whether an array holds JAX's typed random keys."""
     return jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
 
 

@@ -1,4 +1,4 @@
-"""The exceptions that users are meant to read, and the failures of a machine that become them."""
+"""This module defines the exceptions that users are meant to read, and turns a full disk or memory into them."""
 
 import difflib
 import errno
@@ -10,11 +10,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
-    """Bad data, settings or usage. The message names the place, the cause and the way out."""
+    """This is raised for bad data, settings or usage. The message names the place, the cause and the way out."""
 
 
 class OutOfMemory(InputError):
-    """A job needs more memory than there is."""
+    """This is raised when a job needs more memory than there is."""
 
 
 def cannot_write(place: object, error: OSError) -> InputError:
@@ -55,7 +55,7 @@ def shortened(text: str) -> str:
 
 
 def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence offering the nearest known name, or all of them when none is near."""
+    """Return a sentence that offers the nearest known name, or all of them when none is near."""
     names = sorted(known)
     nearest = [full for full in names if full.endswith(f".{name}")] or difflib.get_close_matches(
         name.lower(), names, n=1
@@ -66,6 +66,7 @@ def suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def check_known(settings: Iterable[str], known: Collection[str], prefix: str = "") -> None:
+    """Refuse the first setting whose name is not known, and suggest the nearest one."""
     for name in settings:
         if name not in known:
             raise InputError(f'Unknown setting "{prefix}{name}". {suggest(name, known, prefix)}')

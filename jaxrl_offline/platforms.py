@@ -1,4 +1,4 @@
-"""The choice between the code that suits a CPU and the code that suits an accelerator. Both give the same results."""
+"""This module chooses between code that suits a CPU and code that suits an accelerator, with the same results."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The policy protocol. Rollouts, evaluation and deployment all call a policy through it."""
+"""Rollouts, evaluation and deployment all call a policy through the protocol that this module defines."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -53,9 +53,10 @@ def _in_full_precision(method: Any) -> Callable[..., Any]:
 
 
 class Policy(PyTreeNode):
-    """A pytree that turns raw observations into actions in the user's units.
+    """A policy is a pytree that turns raw observations into actions in the user's units.
 
-    A subclass is a frozen dataclass. One without memory only defines `act`, with JAX operations.
+    A subclass is a frozen dataclass. One without memory only defines `act`, with JAX operations. One that needs an
+    episode's history defines `start`, `decide` and `observe`, which pass a memory on from step to step.
 
     Its methods multiply matrices in full float32, where an accelerator would by default round the factors. So the
     policy that is evaluated on one device is the policy that is deployed on another.
@@ -77,48 +78,56 @@ class Policy(PyTreeNode):
         return 0 if cls.__module__.startswith("jaxrl_offline.") else _users_trace_version
 
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:
+        """Return the action for an observation. `key` is the source of any randomness."""
         raise InputError(f"{type(self).__name__} does not define act, so it cannot decide from one observation alone.")
 
     def start(self, observation: ArrayLike) -> Any:
-        """The memory at an episode's first observation."""
+        """Return the memory at an episode's first observation. By default it is the observation itself."""
         return observation
 
     def observe_first_reward(self, memory: Any, reward: ArrayLike) -> Any:
-        """The memory once the reward that came with the first observation is known. NaN if there was none."""
+        """Return the memory once the reward that came with the first observation, or NaN, is known."""
         return memory
 
     def decide(self, memory: Any, key: PRNGKeyArray) -> Array:
+        """Return the action, given the memory of the episode so far. By default it calls `act`."""
         return self.act(memory, key)
 
     def observe(self, memory: Any, action: ArrayLike, reward: ArrayLike, observation: ArrayLike) -> Any:
-        """The memory after a step."""
+        """Return the memory after an action, and the reward and observation that followed it."""
         return observation
 
 
 class DiscretePolicy(Policy):
-    """A policy that states its probabilities, so that evaluation can average over actions exactly."""
+    """A discrete policy states its probabilities, so that evaluation can average over actions exactly.
+
+    A subclass only defines `probabilities`.
+    """
 
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
+        """Return the probability of each action for an observation, in the order of `action_labels`."""
         raise NotImplementedError
 
     def probabilities_given(self, memory: Any) -> Float[Array, "*batch labels"]:
+        """Return the probability of each action, given the memory of the episode so far."""
         return self.probabilities(memory)
 
     def action_labels(self, count: int) -> Int[Array, " labels"]:
-        """The action that each of the `count` probabilities stands for."""
+        """Return the action that each of the `count` probabilities stands for. By default they count from 0."""
         return jnp.arange(count)
 
     @jax.jit
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Int[Array, "*batch"]:
+        """Draw an action from the policy's probabilities."""
         probabilities = self.probabilities(observation)
         return self.action_labels(probabilities.shape[-1])[jax.random.categorical(key, jnp.log(probabilities))]
 
 
 class DensityPolicy(Policy):
-    """A continuous policy that states its density, so that evaluation can weigh the logged actions."""
+    """A density policy is a continuous one that states its density, so that evaluation can weigh logged actions."""
 
     def log_density(self, observation: ArrayLike, action: ArrayLike) -> Float[Array, ""]:
-        """Of one action, in the user's units."""
+        """Return the log-density of one action at one observation, both in the user's units."""
         raise NotImplementedError
 
 
@@ -145,15 +154,17 @@ def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Ca
 
 
 class LabelledPolicy(DiscretePolicy):
-    """A learned discrete policy, whose actions are its log's labels."""
+    """A labelled policy is a learned discrete policy, whose actions are its log's labels."""
 
     scaling: Scaling
 
     @takes_rows(gives_actions=True)
     def act(self, observation: ArrayLike, key: PRNGKeyArray) -> Array:  # type: ignore[override]
+        """Draw an action. For a dictionary or a frame, it comes back as the log spelled it."""
         return super().act(observation, key)
 
     def action_labels(self, count: int) -> Int[Array, " labels"]:
+        """Return the log's actions as arrays hold them, which for text labels is as codes."""
         assert isinstance(self.scaling.action_space, Discrete)
         return jnp.asarray(self.scaling.action_space.labels)
 

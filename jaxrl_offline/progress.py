@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar in a terminal, and an occasional line in a log file or a notebook."""
+"""Progress goes to standard error, as a live bar in a terminal and as an occasional line anywhere else."""
 
 import sys
 import time

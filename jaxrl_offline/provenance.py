@@ -1,4 +1,4 @@
-"""Where a trained policy came from: the episodes that shaped it, and the verdict on it."""
+"""A trained policy carries its provenance: the episodes that shaped it, and the verdict on it."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the test of `improve` says of a policy."""
+    """A verdict is what the test of `improve` says of a policy, with the reason."""
 
     verdict: str
     """The test's `better`, `not_better` or `inconclusive`. Otherwise `unfinished` if the test was not of this
@@ -30,11 +30,12 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a policy knows of the run that it was taken from."""
+    """Provenance is what a policy knows of the run that it was taken from."""
 
     fingerprints: tuple[str, ...]
-    """Of its training log, and of the log that `improve` split to get that one."""
+    """The fingerprints of its training log, and of any log that `improve` split to get that one."""
     sketch: Sketch | None
+    """A sample of hashes, by which the training episodes are recognised inside another log."""
     verdict: Verdict | None = None
     """None unless the run is `improve`'s."""
     digest: str | None = None

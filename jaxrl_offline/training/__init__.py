@@ -1,1 +1,1 @@
-"""The training loop, and its entry points for fixed logs and for agents that act while they learn."""
+"""This package holds the training loop, and its entry points for fixed logs and for online agents."""

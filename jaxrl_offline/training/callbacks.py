@@ -1,4 +1,4 @@
-"""What else can follow a run's metrics, chunk by chunk: TensorBoard, the profiler and a user's function."""
+"""TensorBoard, the profiler and a user's function can each follow a run's metrics, chunk by chunk."""
 
 import logging
 import time
@@ -26,11 +26,14 @@ PROFILED_CHUNKS = 2
 
 @dataclass(frozen=True)
 class Callbacks:
+    """Callbacks are the optional followers of a run's metrics, as `train` takes them."""
+
     callback: Callable[[Row], Any] | None = None
     tensorboard: bool = False
     profile: bool = False
 
     def check(self, folder: RunFolder | None, trials: int) -> None:
+        """Refuse a callback that cannot work for this run, before anything is written."""
         if self.callback is not None and not callable(self.callback):
             raise InputError("The callback must be a function, which is given each row of metrics.")
         if (self.tensorboard or self.profile) and not folder:
@@ -42,6 +45,7 @@ class Callbacks:
 
     @contextmanager
     def started(self, folder: RunFolder | None, steps: int) -> Iterator[list[Listener]]:
+        """Start the callbacks of a run that ends at `steps`, and yield the functions that take each chunk's rows."""
         with ExitStack() as stack:
             listeners: list[Listener] = []
             if folder and self.profile and folder.latest_step() < steps:
@@ -56,7 +60,7 @@ class Callbacks:
 
 @contextmanager
 def _profiler(path: Path) -> Iterator[Listener]:
-    """The first chunk shows compiling, and the second the steady state. More would only make the trace huge."""
+    """Trace two chunks: the first shows compiling, and the second the steady state. More would be huge."""
     options, chunks = jax.profiler.ProfileOptions(), 0
     options.python_tracer_level = 0
     with ExitStack() as tracing:
@@ -73,7 +77,7 @@ def _profiler(path: Path) -> Iterator[Listener]:
 
 @contextmanager
 def _tensorboard(path: Path) -> Iterator[Listener]:
-    """Events are written in this thread. `SummaryWriter`'s own thread dies on a full disk, and then blocks the run."""
+    """Write events in this thread, since `SummaryWriter`'s own dies on a full disk and then blocks the run."""
     from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.summary import scalar

@@ -1,4 +1,4 @@
-"""`train_on_each`: the causal learner on many logs at once, for studies that draw a fresh log for each seed."""
+"""`train_on_each` fits the causal learner to many logs at once, for studies that draw a fresh log for each seed."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Everything that a run's agents have done, in memory and in a file that only grows."""
+"""The experience of a run's online agents is kept in memory, and in a file that only grows."""
 
 import os
 import zlib
@@ -18,6 +18,16 @@ FILE = "experience.bin"
 
 
 class Experience:
+    """Experience is every transition that a run's agents have made, as records by step and trial.
+
+    Args:
+        width: The number of features in an observation.
+        schema: What those features stand for, if that is known.
+        action_space: The environment's actions.
+        seeds: The number of agents.
+        steps: The most steps that each will take.
+    """
+
     def __init__(self, width: int, schema: Schema | None, action_space: ActionSpace, seeds: int, steps: int) -> None:
         self._schema, self._action_space = schema, action_space
         observation = ("<f4", (width,))
@@ -40,7 +50,7 @@ class Experience:
 
     @property
     def rows(self) -> np.ndarray:
-        """Records by step and trial."""
+        """Return the records so far, by step and trial."""
         return self._rows[: self.steps]
 
     def continue_file(self, path: Path, steps: int) -> None:
@@ -57,6 +67,7 @@ class Experience:
         self._path = path
 
     def add(self, rows: np.ndarray) -> None:
+        """Append records by step and trial, each with a checksum, and write them to the file if there is one."""
         place = self._rows[self.steps : self.steps + len(rows)]
         place[:], size = rows, rows.dtype.itemsize
         checksums = [zlib.crc32(record[: size - 4]) for record in place.view("u1").reshape(-1, size)]
@@ -67,14 +78,14 @@ class Experience:
                 file.write(place.tobytes())  # `tofile` does not say that a disk is full.
 
     def log_of(self, rows: np.ndarray) -> ReplayBuffer:
-        """From the records of one trial, or of several in turn. Each trial's last episode counts as cut off."""
+        """Return the log of one trial's records, or of several trials' in turn. A last episode counts as cut off."""
         columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or () if name != "checksum"}
         ends = np.append(columns.pop("starts_episode")[1:], True)
         scaling = Scaling.fit(columns["observations"], columns["rewards"], self._action_space, self._schema)
         return assemble(**columns, ends=ends, scaling=scaling)
 
     def blank_log(self) -> ReplayBuffer:
-        """One row with the right shapes."""
+        """Return a log of one placeholder row, which has the environment's columns and actions."""
         row = np.zeros(1, self._rows.dtype)
         row["observations"], row["terminated"] = np.nan, True
         return self.log_of(row)

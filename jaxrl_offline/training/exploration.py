@@ -1,4 +1,4 @@
-"""The settings of an online agent, besides those of its learner and run."""
+"""An online agent has settings for its exploration, besides those of its learner and its run."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,18 +12,21 @@ from jaxrl_offline.settings import Count, Fraction, NonNegative, Size
 
 @dataclass(frozen=True)
 class Exploration:
+    """These settings say how an online agent explores, and how its steps alternate with its updates."""
+
     noise: NonNegative | None = None
-    """As in `collect`. By default a tenth of half the narrowest action range."""
+    """The standard deviation of Gaussian noise on actions. By default a tenth of half the narrowest range."""
     epsilon: Fraction | None = None
-    """As in `collect`. By default 0.1 for discrete actions, and 0 for continuous ones."""
+    """The chance of a uniform action. By default 0.1 for discrete actions, and 0 for continuous ones."""
     warmup: Count = 1000
-    """Uniformly random steps before the first update."""
+    """The number of uniformly random steps before the first update."""
     steps_per_round: Size = 50
     """The agent takes this many steps, and then makes as many updates."""
     capacity: Count | None = None
     """How many of the latest steps it learns from. By default all."""
 
     def resolved(self, actions: ActionSpace) -> Self:
+        """Return the settings with the defaults that suit these actions, and refuse any that do not suit them."""
         if self.capacity and self.capacity < self.steps_per_round:
             raise InputError(f'Setting "capacity" is {self.capacity}, less than a round of {self.steps_per_round}.')
         noise, epsilon = 0.0, 0.1
@@ -41,5 +44,5 @@ class Exploration:
         )
 
     def rows_for(self, steps: int) -> int:
-        """How many steps the agent has taken by the time of this many updates."""
+        """Return how many environment steps the agent has taken by the time of this many updates."""
         return self.warmup + steps + -steps % self.steps_per_round

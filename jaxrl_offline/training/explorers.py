@@ -1,4 +1,4 @@
-"""One environment for each seed, stepped together with one policy call."""
+"""Online agents explore one environment for each seed, stepped together with one policy call."""
 
 import logging
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ _RESETS, _NOISE = range(2)
 
 
 class Explorers:
-    """All that is random follows from a seed and a step's number, so a resumed run acts as an unbroken one."""
+    """Explorers step each seed's environment with a noisy policy, and add the transitions to the experience.
+
+    All that is random follows from a seed and a step's number, so a resumed run acts as an unbroken one.
+    """
 
     def __init__(
         self, envs: Sequence[gym.Env], seeds: Sequence[int], exploration: Exploration, experience: Experience

@@ -1,4 +1,4 @@
-"""Feed each trial its own log, as that grew: a round of steps, then as many updates."""
+"""A growing log feeds each trial its own replay buffer: a round of environment steps, then as many updates."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,10 @@ LARGE_FEATURE = 10
 
 
 class GrowingSource(DataSource):
-    """With `explorers`, the trials take the steps themselves. Without, they follow a finished experience."""
+    """A growing source gives each trial a replay buffer of its own, which gains a round of steps at a time.
+
+    With `explorers`, the trials take the steps themselves. Without, they follow a finished experience.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class GrowingSource(DataSource):
     def advance(
         self, progress: TrainState, trials: Trials, start: int, stop: int, length: int
     ) -> tuple[TrainState, Metrics]:
+        """Make updates `start` up to `stop`, and add a round of steps to the buffers whenever one is due."""
         round_steps, counts, parts = self._exploration.steps_per_round, [], []
         while start < stop:
             if start % round_steps == 0:
@@ -64,6 +68,7 @@ class GrowingSource(DataSource):
         return progress, jax.tree.map(lambda *values: np.average(values, axis=0, weights=counts), *parts)
 
     def possible_values(self) -> list[PossibleValues]:
+        """Return, for each trial, the values that the rewards it has seen so far allow."""
         values = []
         for trial, (scaling, known) in enumerate(zip(self._scalings, self._extremes, strict=True)):
             rows = self._experience.rows[min(self._watched, self._added - 1) : self._added, trial]
@@ -96,7 +101,7 @@ class GrowingSource(DataSource):
 
 
 def _provisional_scaling(warmup: Scaling) -> Scaling:
-    """Only large features are standardised. A random policy's spread is narrow, and dividing by it blows values up."""
+    """Standardise only large features: a random policy's spread is narrow, and dividing by it blows values up."""
     mean, spread = warmup.observation_mean, warmup.observation_std
     spread = np.where(spread < MUTING_SPREAD, np.maximum(spread, 1), 1)  # What was constant may vary later.
     large = np.hypot(mean, spread) > LARGE_FEATURE

@@ -1,4 +1,4 @@
-"""The one training loop. Between compiled chunks it logs, rolls out and checkpoints."""
+"""All training goes through one loop, which logs, rolls out and checkpoints between compiled chunks of steps."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -30,13 +30,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Fit:
+    """A fit is what the training loop returns: the step reached, every trial's state, and all the metrics."""
+
     step: int
     progress: TrainState
-    """On the host."""
+    """The trials' states, copied to the host."""
     metrics: list[Row]
 
 
 def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | None) -> RunSettings:
+    """Return the settings with any that were left out taken from the learner, or from the run in the folder."""
     earlier = folder.earlier_record() if folder else None
     kept_so_far = earlier.settings.keep_checkpoints if earlier else None
     return replace(

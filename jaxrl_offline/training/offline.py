@@ -1,4 +1,4 @@
-"""`train`: from a learner and a log to a run."""
+"""`train` checks a learner and a log, and trains them into a run."""
 
 import logging
 import os

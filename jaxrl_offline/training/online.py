@@ -1,4 +1,4 @@
-"""`train_online` and `train_beside`: learn from logs while they grow."""
+"""`train_online` and `train_beside` learn from logs while those grow."""
 
 import logging
 import os
@@ -48,9 +48,11 @@ SETTINGS = [
 
 @dataclass(frozen=True, eq=False)
 class OnlineRun:
+    """An online run is what `train_online` returns: the trained agents, and the logs that they gathered."""
+
     run: Run
     logs: list[ReplayBuffer] = field(repr=False)
-    """By trial, every step that it took."""
+    """Each trial's log of every step that it took."""
     experience: Experience = field(repr=False)
     exploration: Exploration
 
@@ -231,7 +233,7 @@ def _latest_step(folder: RunFolder | None) -> int:
 
 
 def _write_logs(folder: RunFolder, run: Run, logs: list[ReplayBuffer]) -> None:
-    """Under the step's number, so that extending the run changes no log that something was trained on."""
+    """Write the logs under the step's number, so that extending the run changes none that is already in use."""
     place = folder.path / "logs" / str(run.step)
     for trial, log in zip(run.trials, logs, strict=True):
         if not (path := place / f"seed-{trial.seed}.h5").exists():

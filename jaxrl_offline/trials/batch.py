@@ -1,4 +1,4 @@
-"""Where the training loop's steps get their data."""
+"""A trial batch holds one group's trials on the devices, and a data source feeds their steps."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -16,6 +16,8 @@ from jaxrl_offline.trials.placement import Placement
 
 
 class DataSource:
+    """A data source holds the data that a batch of trials trains on, and runs their chunks of steps on it."""
+
     placement: Placement
     buffer: Any
     """The learner's prepared data, on the devices."""
@@ -29,7 +31,7 @@ class DataSource:
         )
 
     def possible_values(self) -> Sequence[PossibleValues | None]:
-        """By trial, from the rewards that it has seen."""
+        """Return, for each trial, the values that the rewards it has seen allow, or None if that is unknown."""
         raise NotImplementedError
 
 
@@ -65,7 +67,11 @@ class FixedSource(DataSource):
 
 
 class TrialBatch:
-    """A single wave stays on the devices. Several rest on the host between their turns."""
+    """A trial batch is the trials of one group on one host, which share a compiled step.
+
+    If they do not fit the devices together, they advance in waves, which rest on the host between their turns. A single
+    wave stays on the devices.
+    """
 
     def __init__(self, trials: Trials, feed: DataSource) -> None:
         self.feed, self._placement, self._count = feed, feed.placement, len(trials.seed)
@@ -77,13 +83,16 @@ class TrialBatch:
 
     @property
     def wave_count(self) -> int:
+        """Return the number of waves."""
         return len(self._waves)
 
     @property
     def devices(self) -> list[jax.Device]:
+        """Return the devices that the trials run on."""
         return self._placement.devices
 
     def start(self, stored: TrainState | None) -> None:
+        """Initialise the trials, or take their states from a checkpoint."""
         if stored is not None:
             self._progress = self._in_waves(stored)
             return
@@ -102,9 +111,11 @@ class TrialBatch:
         return self._joined(self._each_wave(work))
 
     def finish(self) -> None:
+        """Apply the learner's `finish` to every trial."""
         self._each_wave(lambda *wave: (finish_trials(*wave, self.feed.buffer, placement=self._placement), None))
 
     def on_host(self) -> TrainState:
+        """Return every trial's state, copied to the host."""
         return self._placement.gather(self._progress[0]) if self.wave_count == 1 else self._joined(self._progress)
 
     def _each_wave(self, work: Callable[[TrainState, Trials], tuple[TrainState, Any]]) -> list[Any]:

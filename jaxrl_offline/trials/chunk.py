@@ -1,4 +1,4 @@
-"""The compiled core: a chunk of steps, looped, mapped over trials and sharded over devices."""
+"""A chunk is one compiled call: a loop of steps, mapped over trials and sharded over devices."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 
 
 class Trials(PyTreeNode):
-    """What each trial reads and never changes. Every array has a leading trial axis."""
+    """This holds what each trial reads and never changes. Every array has a leading trial axis."""
 
     learner: Learner
     seed: Int[Array, " trials"]
@@ -29,7 +29,7 @@ class Trials(PyTreeNode):
 
 
 class TrainState(PyTreeNode):
-    """What training changes and checkpoints hold. Every array has a leading trial axis."""
+    """The train state is what training changes and checkpoints hold. Every array has a leading trial axis."""
 
     state: Any
     failed_at: HostOrDevice
@@ -61,6 +61,7 @@ def step_key(seed: int | Array, step: int | Array) -> PRNGKeyArray:
 
 @partial(jax.jit, static_argnames="placement")
 def init_trials(trials: Trials, buffer: Any, *, placement: Placement) -> TrainState:
+    """Initialise every trial from its own seed."""
     return _over_trials(_init_trial, placement, (trials,), buffer)
 
 
@@ -83,6 +84,8 @@ def train_chunk(
 
 @partial(jax.jit, static_argnames="placement", donate_argnames="progress")
 def finish_trials(progress: TrainState, trials: Trials, buffer: Any, *, placement: Placement) -> TrainState:
+    """Apply the learner's `finish` to every trial's state."""
+
     def finish(progress: TrainState, trial: Trials, buffer: Any) -> TrainState:
         return progress.replace(state=trial.learner.finish(progress.state, buffer, trial.inputs))
 

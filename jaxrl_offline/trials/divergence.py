@@ -1,4 +1,4 @@
-"""Tell, without a simulator, that a learner's values cannot be true."""
+"""A learner has diverged if its Q values lie outside what the rewards allow, which needs no simulator to tell."""
 
 import logging
 import math
@@ -16,7 +16,7 @@ _SLACK = 0.1
 
 @dataclass(frozen=True)
 class PossibleValues:
-    """The discounted returns that a log's rewards allow, in the user's units."""
+    """Possible values are the range of discounted returns that a log's rewards allow, in the user's units."""
 
     low: float
     high: float
@@ -24,17 +24,20 @@ class PossibleValues:
 
     @classmethod
     def of(cls, extremes: RewardExtremes, reward_unit: float, gamma: float) -> Self:
+        """Return the range of infinite-horizon returns that these extreme rewards allow."""
         low, high = (float(end) * reward_unit for end in extremes.return_range(gamma, math.inf))
         return cls(low, high, reward_unit)
 
     def rule_out(self, value: float) -> bool:
-        """Networks start near 0 and fit only roughly, so neither counts against them."""
+        """Return whether a value lies clearly outside the range, allowing for a start near 0 and a rough fit."""
         low, high = min(self.low, 0), max(self.high, 0)
         slack = max(_SLACK * (high - low) if math.isfinite(high - low) else 0, self.reward_unit)
         return not low - slack <= value <= high + slack
 
 
 class DivergenceWatch:
+    """A divergence watch checks each chunk's metrics against the possible values, and warns once for a trial."""
+
     def __init__(self, learner_name: str, possible_values: Callable[[], dict[int, PossibleValues]]) -> None:
         self._learner_name, self._possible_values = learner_name, possible_values
         self._named: set[int] = set()

@@ -1,4 +1,4 @@
-"""What trials cost: the size of their states, and the memory that their compiled programs need."""
+"""This module measures what trials cost: the size of their states, and the memory of their compiled programs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,10 +25,12 @@ _TINY_STEP = 8e6
 
 
 def state_shapes(learner: Learner, data: Any, inputs: Any = None) -> Any:
+    """Return the shapes of one trial's state, without computing it."""
     return jax.eval_shape(learner.init, seed_key(0), for_devices(data), inputs)
 
 
 def size_in_bytes(tree: Any) -> int:
+    """Return the total size of a pytree's arrays, which may be only shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree) if hasattr(leaf, "shape"))
 
 

@@ -1,4 +1,4 @@
-"""This host's share of a run's trials: a stack for each group that has devices here. With one host, that is all."""
+"""Each host trains its share of a run's trials, as one batch for each group that has devices on it."""
 
 import threading
 from collections import Counter
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 class HostTrials:
-    """The trials that this host trains, which it advances a chunk at a time and copies out for checkpoints.
+    """This holds the trials that one host trains, advances them a chunk at a time and copies them for checkpoints.
 
     Trials are named by their number in the whole run. The arguments are those of `fit`.
     """
@@ -51,14 +51,16 @@ class HostTrials:
 
     @property
     def template(self) -> TrainState:
-        """The shapes of a checkpoint."""
+        """Return the shapes of a checkpoint."""
         return self._sweep.template(self._shapes)
 
     @property
     def wave_count(self) -> int:
+        """Return the most waves that any group's trials are split into, to fit the devices."""
         return max((stack.wave_count for stack in self._stacks.values()), default=1)
 
     def describe_devices(self) -> str:
+        """Return the devices in use for a message, such as "2 x cpu"."""
         hosts = jax.process_count()
         # Waves may use fewer devices than they were given, but only this host's waves are known here.
         users = self.allocations if hosts > 1 else self._stacks.values()
@@ -93,6 +95,7 @@ class HostTrials:
         return failures, metrics
 
     def possible_values(self) -> dict[int, PossibleValues]:
+        """Return the values that the rewards allow, for each of this host's trials that has such a range."""
         return {
             trial: values
             for group, stack in self._stacks.items()

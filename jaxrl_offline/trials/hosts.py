@@ -1,4 +1,4 @@
-"""Messages between the processes of one run. With a single process, each function just returns its own part.
+"""The hosts of one run exchange messages through these functions, which with one host just return its own part.
 
 Trials never communicate, so every compiled program runs on one host's devices, and the hosts talk only through the
 key-value store of JAX's coordinator. That keeps a compilation cache safe: XLA shares the GPU autotuning of a program
@@ -42,6 +42,7 @@ def from_every_host(value: Value) -> list[Value]:
 
 
 def hosts_agree_on(value: Any) -> bool:
+    """Wait for all hosts, and return whether their values have the same `repr`."""
     return len(set(from_every_host(repr(value)))) == 1
 
 

@@ -1,4 +1,4 @@
-"""Where arrays live on one host: trials are split over its devices, and the buffer is shared by them."""
+"""This module decides where arrays live: trials are split over devices, and each device holds the whole buffer."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ def equal_part(count: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    """Trials that advance together, in equal shares on some of this host's devices."""
+    """A placement spreads the trials that advance together, in equal shares, over some of this host's devices."""
 
     mesh: Mesh
     trials: int
@@ -41,7 +41,7 @@ class Placement:
 
     @classmethod
     def for_trials(cls, trials: int, devices: Sequence[jax.Device] | None = None, tiny_steps: bool = False) -> Self:
-        """Choose among `devices`, which are by default all of this host's."""
+        """Place trials on the fewest of `devices` that are as fast as all. By default they are all this host's."""
         devices = devices or jax.local_devices()
         devices, accelerator = devices[: equal_part(trials, len(devices))], is_accelerator(devices[0])
         # A CPU core is faster with one trial in its cache, unless starting each kernel costs more than running it.
@@ -50,10 +50,12 @@ class Placement:
 
     @property
     def devices(self) -> list[jax.Device]:
+        """Return the devices in use."""
         return list(self.mesh.devices.flat)
 
     @property
     def trials_per_device(self) -> int:
+        """Return how many trials each device holds, counting any fillers."""
         return math.ceil(self.trials / self.mesh.size)
 
     def map_trials(self, function: Callable[..., Any], stacked: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
@@ -114,7 +116,7 @@ class Placement:
 
 @cache
 def warn_of_an_idle_gpu() -> None:
-    """Once, and not if the user asked for the CPU."""
+    """Warn once if the machine has an NVIDIA GPU that JAX cannot use, unless the user asked for the CPU."""
     chosen = jax.config.values["jax_platforms"] == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if jax.default_backend() == "cpu" and not chosen and (found := next(DEVICE_FILES.glob("nvidia[0-9]*"), None)):
         logger.warning(
@@ -125,7 +127,7 @@ def warn_of_an_idle_gpu() -> None:
 
 
 def _aligned(array: Any) -> np.ndarray:
-    """CPU devices all use one host array in place if it starts on a 64-byte boundary; otherwise each copies it."""
+    """Copy an array to a 64-byte boundary, where all CPU devices can use it in place without copies of their own."""
     array = np.asarray(array)
     memory = np.empty(array.nbytes + 64, np.uint8)
     start = -memory.ctypes.data % 64
@@ -136,22 +138,24 @@ def _aligned(array: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Allocation:
-    """The devices of one group. They go host by host, and take its trials in order and in equal shares."""
+    """An allocation is one group's devices. They go host by host, and take its trials in order, in equal shares."""
 
     devices: tuple[jax.Device, ...]
     trials: int
 
     @property
     def trials_per_device(self) -> int:
+        """Return how many trials each device takes. The last may get fewer."""
         return math.ceil(self.trials / len(self.devices))
 
     @property
     def local_devices(self) -> list[jax.Device]:
+        """Return those of the devices that belong to this host."""
         return [device for device in self.devices if device.process_index == jax.process_index()]
 
     @property
     def local_trials(self) -> range:
-        """The positions in the group of this host's trials."""
+        """Return the positions in the group of this host's trials."""
         before = sum(device.process_index < jax.process_index() for device in self.devices)
         start, stop = (self.trials_per_device * count for count in (before, before + len(self.local_devices)))
         return range(self.trials)[start:stop]

@@ -1,4 +1,4 @@
-"""Pass policies over a log in large blocks of rows, with the trials mapped and sharded as in training."""
+"""A policy pass runs policies over a log in large blocks of rows, mapped and sharded as trials are in training."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ _TRACED_ENTRIES = 1009
 
 
 class HistoryRow(NamedTuple):
-    """An observation with what led to it. On an episode's first row, that is no action, and any first reward."""
+    """A history row is an observation with what led to it. A first row has no action, and any first reward."""
 
     observation: Any
     first: Any
@@ -88,7 +88,7 @@ def along_episodes(
 
 @dataclass(frozen=True)
 class OfRow:
-    """The work on one row. As a dataclass it equals its copies, so `jit` compiles it once."""
+    """This is the work that a pass does on one row. As a dataclass it equals its copies, so it compiles once."""
 
     function: Callable[..., Any]
 
@@ -96,12 +96,13 @@ class OfRow:
         return self.function(policy, row, jax.random.fold_in(key, number), *shared)
 
     def of_block(self, policy: Policy, key: PRNGKeyArray, rows: Any, numbers: Array, shared: tuple[Any, ...]) -> Any:
+        """Do the work on every entry of a block, for one policy."""
         return jax.vmap(self, (None, None, 0, 0, None))(policy, key, rows, numbers, shared)
 
 
 @dataclass(frozen=True)
 class OfSequence(OfRow):
-    """The work on a sequence of whole episodes."""
+    """This is the work on a sequence of whole episodes, which carries the policy's memory from row to row."""
 
     def __call__(self, policy: Policy, key: PRNGKeyArray, row: Any, number: Array, shared: tuple[Any, ...]) -> Any:
         def step(memory: Any, numbered: tuple[HistoryRow, Array]) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import yaml
 from jaxrl_offline.errors import InputError, shortened
 
 MAX_SIZE = 200_000
-"""In characters, both as written and with every alias replaced by what it stands for."""
+"""The most characters in a config, both as written and with every alias replaced by what it stands for."""
 MAX_DEPTH = 20
 _MAX_NUMBER_LENGTH = 100
 
@@ -38,7 +38,7 @@ class _PastALimit(Exception):
 
 
 class _Loader(yaml.SafeLoader):
-    """A safe loader that measures each node as if its aliases were written out, before any value is built."""
+    """This safe loader measures each node as if its aliases were written out, before any value is built."""
 
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
@@ -47,6 +47,7 @@ class _Loader(yaml.SafeLoader):
         self._depths: dict[yaml.Node, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Compose a node, and refuse one that is too deep or too large, or that contains itself."""
         mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
         too_deep = _PastALimit(f"is nested over {MAX_DEPTH} deep", mark)
         if self._open_nodes > MAX_DEPTH:
@@ -66,6 +67,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Build a value, and report a scalar that cannot be converted as a YAML error with its line."""
         if not isinstance(node, yaml.ScalarNode):
             return super().construct_object(node, deep)
         if node.tag != self.DEFAULT_SCALAR_TAG and len(node.value) > _MAX_NUMBER_LENGTH:
@@ -77,6 +79,7 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Build a mapping, and refuse a key that is set twice."""
         # PyYAML keeps the last of two equal keys, which would drop a whole `learner:` block without a word.
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():

@@ -1,4 +1,4 @@
-"""Which trials a run holds: each combination of the swept settings, with each seed."""
+"""A sweep lists a run's trials: each combination of the swept settings, with each seed."""
 
 import itertools
 import math
@@ -67,7 +67,7 @@ def combinations(learner: Learner, grid: Mapping[str, Sequence[Any]] | None) -> 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Trials go setting by setting, and seed by seed within each. A plain run is a sweep of one setting."""
+    """A sweep is a run's trials, setting by setting and then seed by seed. A plain run is a sweep of one setting."""
 
     groups: list[list[Learner]]
     """The settings in one group differ only in numbers, so they share a compilation."""
@@ -88,28 +88,30 @@ class Sweep:
 
     @property
     def trials(self) -> list[tuple[Learner, int]]:
-        """Each one's learner and seed."""
+        """Return each trial's learner and seed."""
         return [(learner, seed) for group in self.groups for learner in group for seed in self.seeds]
 
     def stacked(self, group: int, inputs: Any = None) -> Trials:
-        """Numeric settings become arrays, so their values are not compiled in."""
+        """Return one group's trials, with the numeric settings as arrays so that they are not compiled in."""
         learners = self.groups[group]
         stacked = jax.tree.map(lambda *values: np.repeat(np.array(values, np.float32), len(self.seeds)), *learners)
         return Trials(stacked, np.tile(np.array(self.seeds, np.int32), len(learners)), inputs)  # type: ignore[arg-type]
 
     def joined(self, parts: Sequence[TrainState]) -> TrainState:
-        """Groups have states of different shapes, so with several, `state` is a list of their stacks."""
+        """Join the groups' train states into the run's. With several groups, `state` is a list of their states."""
         if len(parts) == 1:
             return parts[0]
         return TrainState([part.state for part in parts], np.concatenate([part.failed_at for part in parts]))
 
     def parts(self, progress: TrainState) -> list[TrainState]:
+        """Split the run's train state into one for each group, which undoes `joined`."""
         if len(self.groups) == 1:
             return [progress]
         ends = np.cumsum([len(group) * len(self.seeds) for group in self.groups])
         return list(map(TrainState, progress.state, np.split(progress.failed_at, ends[:-1])))
 
     def state_of(self, progress: TrainState, trial: int) -> Any:
+        """Return one trial's state, on a device."""
         for part in self.parts(progress):
             if trial < len(part.failed_at):
                 break
@@ -117,7 +119,7 @@ class Sweep:
         return jax.tree.map(lambda array: jax.numpy.asarray(array[trial]), part.state)
 
     def template(self, states: Sequence[Any]) -> TrainState:
-        """The shapes of a checkpoint, from those of one trial's state in each group."""
+        """Return the shapes of a checkpoint, from those of one trial's state in each group."""
 
         def stack(group: list[Learner], state: Any) -> TrainState:
             count = len(group) * len(self.seeds)
