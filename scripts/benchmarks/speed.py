@@ -13,7 +13,8 @@ from harness import ROWS, hopper_sized_arrays
 
 import jaxrl_offline as jo
 
-STANDARD = {"hidden": (256, 256), "batch_size": 256}
+STANDARD = {"hidden": (256, 256), "batch_size": 256, "layer_norm": False}
+"""Both sides get these networks. d3rlpy's have no LayerNorm, which is the default of td3_bc here."""
 PAPER_BCQ = jo.BCQ(hidden=(400, 300), vae_hidden=(750, 750))
 CASES = {
     f"{name} {kind}": (jo.LEARNERS[name](**STANDARD), kind)

@@ -39,7 +39,8 @@ def workload(name: str, kind: str = "continuous") -> Workload:
         log = _symbolic_log(symbols=2, episodes=1550, online=50)
         causal = jo.Causal(latent_states=8).resolved(log)
         return Workload(causal, causal.prepared(log))
-    learner = jo.LEARNERS[name]()
+    # Without its default LayerNorm, td3_bc has the networks of the paper and of d3rlpy, against which it is timed.
+    learner = jo.TD3BC(layer_norm=False) if name == "td3_bc" else jo.LEARNERS[name]()
     if isinstance(learner, TabularLearner):
         return Workload(learner, learner.prepared(_symbolic_log(symbols=500, episodes=ROWS // 10)))
     return Workload(learner, learner.prepared(jo.load_dataset(hopper_sized_arrays(ROWS, kind))))
