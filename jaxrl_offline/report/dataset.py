@@ -15,7 +15,7 @@ def dataset_text(summary: dict[str, Any]) -> str:
         "Episodes": ["{episodes:,} ({terminated:,} terminated, {timed_out:,} timed out or cut off)".format(**summary)],
         "Steps": [f"{summary['steps']:,}"],
         "Length": ["{min_length:,} to {max_length:,}".format(**summary)],
-        "Time limit": [summary["time_limit"] or "none evident, so the default horizon is infinite"],
+        "Time limit": [str(summary["time_limit"] or "none evident, so the default horizon is infinite")],
         "Return": ["mean {mean_return:,.7g}, from {min_return:,.7g} to {max_return:,.7g}".format(**summary)],
         "Better": ["a lower return" if summary["minimize"] else "a higher return (for a lower one, pass --minimize)"],
         "Observations": [f"{features:,} features" + (f" from {width:,} columns" if features != width else "")],
