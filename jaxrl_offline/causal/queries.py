@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import InstanceOf
+from pydantic import GetPydanticSchema
 
 from jaxrl_offline.causal.model import TINY, CausalModel
 from jaxrl_offline.causal.planning import ACTOR_CRITIC_UPDATES, Planner, PlanningHorizon, make_plan
@@ -30,6 +30,9 @@ from jaxrl_offline.settings import Count, Fraction, Seed, validating
 
 _BLOCK_EPISODES = 500
 
+UNCHECKED = GetPydanticSchema(lambda _, make: make(Any))
+"""Marks a policy or a model that a function checks itself. `SkipValidation` would try to read its fields' types."""
+
 
 @dataclass(frozen=True)
 class ModelValue:
@@ -44,7 +47,7 @@ class ModelValue:
 
 @validating
 def plan(
-    model: InstanceOf[CausalModel],
+    model: Annotated[CausalModel, UNCHECKED],
     horizon: Count | None,
     *,
     gamma: Fraction = 1.0,
@@ -61,6 +64,7 @@ def plan(
             affordable.
         seed: Fixes the beliefs that the planner visits.
     """
+    _check_types(model)
     planning_horizon = PlanningHorizon.of(horizon, gamma)
     return BeliefPolicy(model, _plan(seed_key(seed), model, gamma, planning_horizon, planner, ACTOR_CRITIC_UPDATES))
 
@@ -70,8 +74,8 @@ _plan = jax.jit(make_plan, static_argnums=(3, 4, 5))
 
 @validating
 def sample_episodes(
-    model: InstanceOf[CausalModel],
-    policy: InstanceOf[Policy] | None = None,
+    model: Annotated[CausalModel, UNCHECKED],
+    policy: Annotated[Policy | None, UNCHECKED] = None,
     *,
     episodes: Count,
     horizon: Count,
@@ -116,8 +120,8 @@ def sample_episodes(
 
 @validating
 def model_value(
-    model: InstanceOf[CausalModel],
-    policy: InstanceOf[Policy] | None,
+    model: Annotated[CausalModel, UNCHECKED],
+    policy: Annotated[Policy | None, UNCHECKED],
     *,
     horizon: Count,
     gamma: Fraction = 1.0,
@@ -143,8 +147,8 @@ def model_value(
 
 @validating
 def js_divergence(
-    model: InstanceOf[CausalModel],
-    other: InstanceOf[CausalModel],
+    model: Annotated[CausalModel, UNCHECKED],
+    other: Annotated[CausalModel, UNCHECKED],
     *,
     horizon: Count,
     episodes: Count = 10_000,
@@ -159,6 +163,7 @@ def js_divergence(
         episodes: How many episodes to draw from each.
         seed: Fixes the draws.
     """
+    _check_types(other)
     total = 0.0
     for offset, (source, rival) in enumerate([(model, other), (other, model)]):
         drawn = _episodes(source, None, episodes, horizon, seed + offset)
@@ -183,6 +188,7 @@ def _episodes(
     privileged: bool = False,
 ) -> tuple[LatentStep, np.ndarray, np.ndarray]:
     """Return, by episode and time, the latent steps, the actions' symbols, and whether each step happened."""
+    _check_types(model, policy)
     check_fits_memory(episodes * horizon * (40 + 4 * model.scaling.width), "The episodes would take")
     if isinstance(policy, BeliefPolicy):
         _check_same_labels(policy.scaling, model.scaling)
@@ -195,6 +201,13 @@ def _episodes(
     if ((actions == UNKNOWN) | ~allowed)[playing].any():
         raise InputError("The policy takes an action that is not allowed, or that the model's log never held.")
     return latents, actions, playing
+
+
+def _check_types(model: object, policy: object = None) -> None:
+    if not isinstance(model, CausalModel):
+        raise InputError(f"The model is a {type(model).__name__}. Pass a causal policy's .model, or a task's .model().")
+    if not isinstance(policy, Policy | None):
+        raise InputError(f"The policy is a {type(policy).__name__}. Pass a Policy, such as run.policy(), or None.")
 
 
 def _check_same_labels(ours: Scaling, theirs: Scaling) -> None:

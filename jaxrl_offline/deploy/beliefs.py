@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
+from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.causal.simulation import BeliefState
 from jaxrl_offline.causal.vocabulary import distinct_rows
 from jaxrl_offline.data.io.loading import ColumnNames, Data
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 @validating
 def beliefs(
-    policy: SkipValidation[BeliefPolicy],
+    policy: Annotated[BeliefPolicy, UNCHECKED],
     data: Data,
     *,
     columns: Mapping[str, ColumnNames] | None = None,

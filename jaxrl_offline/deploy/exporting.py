@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxtyping import Array
 from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
+from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
 from jaxrl_offline.data.naming import action_names, column_names
 from jaxrl_offline.data.scaling import Scaling
@@ -44,7 +45,7 @@ OTHER_FORMATS = {
 
 @validating
 def export(
-    subject: SkipValidation[Run | Policy],
+    subject: Annotated[Run | Policy, UNCHECKED],
     out: SkipValidation[str | os.PathLike[str]],
     *,
     trial: SkipValidation[int | None] = None,

@@ -5,13 +5,14 @@ import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
+from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.io.loading import ColumnNames, Data
 from jaxrl_offline.data.io.saving import output_path
 from jaxrl_offline.data.limits import check_fits_memory
@@ -31,7 +32,9 @@ from jaxrl_offline.settings import Seed, validating
 from jaxrl_offline.trials.policy_pass import over_rows
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from pyarrow import Table
+else:
+    Table = Any  # `validating` reads the annotations, and Arrow is slow to import.
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ FRESH_SEEDS = 10**9
 
 @validating
 def predict(
-    subject: SkipValidation[Run | Policy],
+    subject: Annotated[Run | Policy, UNCHECKED],
     data: Data,
     *,
     trial: SkipValidation[int | None] = None,
@@ -51,7 +54,7 @@ def predict(
     one_step: bool | None = None,
     out: SkipValidation[str | os.PathLike[str] | None] = None,
     force: bool = False,
-) -> "pa.Table":
+) -> Table:
     """Recommend an action for each row of a table.
 
     Args:

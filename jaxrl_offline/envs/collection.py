@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import SkipValidation
 
+from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.writing import Destination
 from jaxrl_offline.errors import InputError, suggest
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 @validating
 def collect(
     env: SkipValidation[str],
-    policy: SkipValidation[Run | Policy | Callable[[Any], Any] | str | None] = None,
+    policy: Annotated[Run | Policy | Callable[[Any], Any] | str | None, UNCHECKED] = None,
     *,
     steps: Count | None = None,
     episodes: Count | None = None,

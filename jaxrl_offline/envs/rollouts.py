@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from pydantic import SkipValidation
 from scipy.special import stdtrit
 
+from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
@@ -74,7 +75,7 @@ class Rollout:
 
 @validating
 def rollout(
-    subject: SkipValidation[Run | Policy],
+    subject: Annotated[Run | Policy, UNCHECKED],
     env: SkipValidation[str | None] = None,
     *,
     episodes: Count = 20,

@@ -129,3 +129,21 @@ def test_an_expert_cannot_log_online_and_other_policies_do_by_default():
 def test_bad_tables_are_refused(change, message):
     with pytest.raises(jo.InputError, match=message):
         replace(DOOR, **change)
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        (lambda model: jo.plan(DOOR, 1), r"The model is a Task.*\.model\(\)"),
+        (lambda model: jo.plan(model, 1, planner="exact"), '"planner" is'),
+        (lambda model: jo.js_divergence(model, DOOR, horizon=1), "The model is a Task"),
+        (lambda model: jo.model_value(model, "noisy_good", horizon=1), "The policy is a str"),
+        (lambda model: jo.model_value(model, None, horizon=None), '"horizon" is None'),
+        (lambda model: jo.sample_episodes(model, episodes=0, horizon=1), '"episodes" is 0'),
+        (lambda model: jo.beliefs(model, {"obs": [0]}), "a causal run's policy"),
+        (lambda model: jo.beliefs(model, {"obs": [0]}, colums={}), 'Did you mean "columns"'),
+    ],
+)
+def test_a_bad_argument_is_refused_by_name(query, message):
+    with pytest.raises(jo.InputError, match=message):
+        query(DOOR.model())
