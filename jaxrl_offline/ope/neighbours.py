@@ -98,7 +98,7 @@ class Neighbours:
         return Matches(rows, never_logged=never, not_logged_nearby=absent, action_gaps=gaps.min(axis=1))
 
     def _near(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return distances (infinite where they do not count), pairs, and whether its own visits judge each place."""
+        """Return distances (infinite where they do not count), pairs, and which observations were visited often."""
         distinct, positions = np.unique(coordinates(self._buffer, observations), axis=0, return_inverse=True)
         distances, pairs = self._tree.query(distinct, self._ranks, eps=0.5)
         visits, labels = (self._counts[pairs] * (distances == 0)).sum(axis=1), (distances == 0).sum(axis=1)
@@ -126,7 +126,7 @@ class NeighbourRollouts:
     count: int
     time: np.ndarray
     observations: np.ndarray
-    choices: np.ndarray
+    target_actions: np.ndarray
     """The policy's encoded action, or its probabilities."""
     actions: np.ndarray
     """The action that was drawn, in the form that `Neighbours` takes."""
@@ -156,19 +156,19 @@ def neighbour_rollouts(
     )
     episodes = rng.integers(buffer.episodes, size=count)
     observations = buffer.observations[buffer.first_rows[episodes]]
-    choices = first_actions[episodes, rng.integers(first_actions.shape[1], size=count)]
+    target_actions = first_actions[episodes, rng.integers(first_actions.shape[1], size=count)]
 
     steps = []
     for time in range(length):
-        actions = _draw_labels(choices, rng) if isinstance(buffer.action_space, Discrete) else choices
+        actions = _draw_labels(target_actions, rng) if isinstance(buffer.action_space, Discrete) else target_actions
         found = neighbours.match(observations, actions, rng)
         times = np.full(len(observations), time)
         flags = found.never_logged, found.not_logged_nearby
-        steps.append((times, observations, choices, actions, found.action_gaps, found.rows, *flags))
+        steps.append((times, observations, target_actions, actions, found.action_gaps, found.rows, *flags))
         rows = found.rows[~found.never_logged & ~buffer.terminated[found.rows]]
         if not rows.size:
             break
-        observations, choices = buffer.next_observations[rows], next_actions[rows]
+        observations, target_actions = buffer.next_observations[rows], next_actions[rows]
     return NeighbourRollouts(count, *(np.concatenate(column) for column in zip(*steps, strict=True)))
 
 

@@ -107,6 +107,7 @@ def fit_q(
     """Fit a policy's Q function to a log, by fitted Q evaluation (Le, Voloshin and Yue, 2019).
 
     The fit goes through the checks of `evaluate`. If it fails one, the reason is logged and kept as `q.warning`.
+    Like the estimate of `evaluate`, the values are shifted to make up for the mean Bellman error left on the log.
 
     Args:
         policy: Whatever `evaluate` takes: a run, a policy, a function, "uniform", or columns such as "pi_*".

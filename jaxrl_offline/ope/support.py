@@ -89,7 +89,7 @@ def neighbour_support(dataset: OPEDataset, rollouts: NeighbourRollouts, target: 
     buffer, flagged = dataset.buffer, rollouts.never_logged
     if isinstance(buffer.action_space, Discrete):
         steps = np.arange(len(flagged))
-        padded = np.column_stack([rollouts.choices, np.ones(len(steps))])
+        padded = np.column_stack([rollouts.target_actions, np.ones(len(steps))])
         flagged = flagged | rollouts.not_logged_nearby & (
             padded[steps, rollouts.actions[:, 0].astype(int)] >= MIN_TELLING_PROBABILITY
         )

@@ -89,6 +89,14 @@ MAX_UNSEEN = 0.1
 """The count model is refused if more than this share of the policy's episodes reach a pair that was never counted."""
 MAX_REMEMBERED_WEIGHT = 5
 """The test of the Markov assumption clips the weight of an episode's past at this."""
+MIN_MARKOV_VIOLATION = 1e-4
+"""That test fails only if the past predicts Bellman errors by more than this share of the returns' range."""
+MAX_GAP_FROM_WDR = 0.5
+"""A model's value of probability columns is refused if it lies this many of `wdr`'s interval widths outside that."""
+MAX_TRUNCATED_WITH_A_CLOCK = 0.5
+"""The linear model refuses a horizon past the longest episode if time-outs hide more than this share of the return."""
+MAX_COUNTED_PRODUCTS = 2_000_000_000
+"""The count model is refused if the horizon times the log's rows is more than this."""
 
 # Fitted Q evaluation
 
@@ -98,6 +106,8 @@ MAX_NOT_NEARBY_AT_ONCE = 0.5
 """FQE is also refused if more than this share of the policy's episodes take such an action at one step."""
 MIN_BACKUPS_PER_HORIZON = 2
 """FQE is refused if its budget allows fewer Bellman backups than this for each step of the effective horizon."""
+WARM_UP_UPDATES = 100
+"""The budget must also allow this many updates for the regression itself, however short the horizon."""
 MAX_DRIFT = 0.05
 """FQE has not converged if its estimate moves in the last quarter by this share of its size or the returns' spread."""
 MAX_WANDER = 0.04

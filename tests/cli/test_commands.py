@@ -106,7 +106,8 @@ def test_flags_override_the_config_and_the_run_remembers_its_data_options(folder
     assert (result["gamma"], result["horizon"]) == (0.99, None)
     for trial in result["trials"]:
         assert "not converged" in trial["estimates"]["fqe"]["refused"]
-        assert trial["primary"] is None and trial["overlap"]["ess"] >= 0 and trial["overlap"]["mean_weight"] >= 0
+        # No episode of 12 random actions follows a greedy policy throughout, so every weight is 0.
+        assert (trial["primary"], trial["overlap"]["ess"], trial["overlap"]["mean_weight"]) == (None, 0, 0)
 
 
 def test_rollout_prints_what_the_api_returns(folder):

@@ -39,7 +39,8 @@ def test_each_trial_gets_its_own_policys_value_and_a_failed_one_none(run):
 
 def test_an_interrupted_evaluation_resumes_to_the_same_result(tmp_path, monkeypatch):
     unbroken = jo.evaluate(RIGHT, LOG, **QUICK)
-    assert unbroken.trials[0].estimates["fqe"].value is not None
+    exact = from_first_states(LOG, exact_values(LOG, RIGHT.table, 0.99, 4))
+    assert unbroken.trials[0].estimates["fqe"].value == pytest.approx(exact, abs=0.1)
     save = Checkpoints.save
 
     def die_at_the_last(self, step, *arguments):

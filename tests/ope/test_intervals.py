@@ -81,7 +81,8 @@ def test_heavy_tailed_weights_get_no_interval(index):
     rows = np.arange(20_000)
     weights = (1 - index) * ((rows + 0.5) / len(rows)) ** -index
     trial = evaluated("uniform", one_step_log(0 * rows, rows % 5, rows % 2, propensities=0.2 / weights))
-    assert trial.overlap.ess > 100 and ("heavy a tail" in (trial.estimates["wis"].withheld or "")) == (index > 0.7)
+    assert trial.overlap.ess == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=1e-5)
+    assert ("heavy a tail" in (trial.estimates["wis"].withheld or "")) == (index > 0.7)
 
 
 def test_the_bound_on_paper_and_at_its_level():
@@ -107,7 +108,8 @@ def test_sensitivity_allows_for_a_confounder_of_known_strength():
     log = one_step_log(0 * coin, np.tile([0, 0, 1, 0, 1, 1], 3000), coin)
     trial = evaluated(lambda _: 1, log, sensitivity=True)
     ranges = {row.odds_factor: row for row in trial.sensitivity.ranges}
-    assert trial.gain.low > 0.14 and (ranges[1].low, ranges[1].high) == pytest.approx((trial.gain.low, trial.gain.high))
+    assert trial.gain.value == pytest.approx(2 / 3 - 1 / 2, abs=1e-3) and trial.gain.low > 0.14
+    assert (ranges[1].low, ranges[1].high) == pytest.approx((trial.gain.low, trial.gain.high))
     assert covers(ranges[2], 0)
     # Errors of +1/3 and -2/3 each sum to 2/9, and are scaled by (1 + 1/L) / 2 and (1 + L) / 2: L - 1/L = 3/2 at L = 2.
     assert 1.85 < trial.sensitivity.overturned_at < 2

@@ -86,7 +86,8 @@ def test_the_problems_arrays_are_exact_and_cannot_be_changed():
         assert getattr(problem, name) == pytest.approx(values)
         with pytest.raises(ValueError, match="read-only"):
             getattr(problem, name)[0] = 7
-    assert asdict(problem.overlap())["ess"] == pytest.approx(1.25**2 / (0.75**2 + 0.5**2))
+    overlap = problem.overlap()
+    assert (overlap.ess, overlap.mean_weight, overlap.largest_share) == pytest.approx((25 / 13, 0.625, 0.6))
 
 
 def test_it_inherits_the_refusals_and_may_add_its_own():

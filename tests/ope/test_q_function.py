@@ -1,14 +1,20 @@
 """`fit_q` and FQE stepped by hand, against exact Q functions."""
 
 import math
+import sys
+from pathlib import Path
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pyarrow as pa
 import pytest
 
 import jaxrl_offline as jo
+from tests.clinic import saved
+from tests.commands import command, json_of
 from tests.corridor import REWARDS, STATES, TablePolicy, corridor_log, counted_transitions, exact_values
 from tests.logs import TINY, assert_close, one_step_log, random_log
 
@@ -64,6 +70,7 @@ def test_q_refuses_what_the_log_does_not_have(q, observations, actions, message)
         q(observations, actions)
 
 
+@pytest.mark.slow
 def test_under_a_horizon_q_depends_on_the_time_and_a_run_gives_its_trial_and_discount():
     run = jo.train(TINY["fqi"].replace(gamma=0.8), LOG, seeds=3, steps=4)
     with pytest.raises(jo.InputError, match="Name one, from 0 to 2"):
@@ -104,6 +111,7 @@ def test_a_table_keeps_its_column_names_and_labels_and_costs_can_be_the_signal()
     assert q({"obs": "east"}, "none") == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.slow
 def test_q_is_corrected_for_rare_rewards_as_the_estimate_is():
     rng = np.random.default_rng(14)
     observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
@@ -134,6 +142,56 @@ def test_a_fit_that_fails_a_check_says_so_and_a_non_finite_one_is_refused(caplog
 def test_bad_requests(function, options, message):
     with pytest.raises(jo.InputError, match=message):
         function("uniform", LOG.replace(costs=None), **options)
+
+
+class Squares(nn.Module):
+    @nn.compact
+    def __call__(self, features):
+        return jnp.concatenate([features, features**2])
+
+
+@pytest.mark.slow
+def test_an_fqe_with_the_users_parts_serves_fit_q_and_evaluate(tmp_path):
+    """The reward is x^2, which a linear Q can fit only through the encoder."""
+    seen = np.random.default_rng(0).uniform(-1, 1, 2000)
+    log = one_step_log(seen, np.ones(2000, int), seen**2)
+    fqe = LINEAR.replace(encoder=Squares(), optimizer=lambda rate: optax.sgd(rate, 0.9), max_grad_norm=1.0)
+    q = jo.fit_q("uniform", log, fqe=fqe, steps=1000)
+    assert np.asarray(q(seen, 1)) == pytest.approx(seen**2, abs=1e-3)
+    for _ in ("fitting", "reopening"):
+        result = jo.evaluate("uniform", log, estimators="fqe", fqe=fqe, steps=1000, out=tmp_path)
+        assert result.trials[0].estimates["fqe"].value == q.value == pytest.approx(np.mean(seen**2), abs=1e-4)
+    with pytest.raises(jo.InputError, match=r"learner\.encoder"):
+        jo.evaluate("uniform", log, estimators="fqe", fqe=fqe.replace(encoder=None), steps=1000, out=tmp_path)
+
+
+@pytest.mark.slow
+def test_a_subclass_of_fqe_is_fitted_with_its_own_loss():
+    class Median(jo.FQE):
+        def critic_loss(self, q, batch, steps_left, targets, scaling, inputs):
+            values = self.q_values(q, scaling, inputs, batch.observations, batch.actions, steps_left)
+            return abs(values - targets).mean(), {}
+
+    seen = np.tile([1, -1], 500)
+    log = one_step_log(seen, np.zeros(1000, int), seen * np.repeat([100, -100], [800, 200]))
+    q = jo.fit_q("uniform", log, fqe=Median(hidden=(), learning_rate=0.03), steps=1000)
+    assert np.asarray(q([1, -1], 0)) == pytest.approx([100, -100], abs=1)  # The means are 60 and -60.
+
+
+@pytest.mark.slow
+def test_the_command_line_loads_an_encoder_for_fqe_and_a_report_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("fqe_parts.py").write_text("import flax.linen as nn\nencoder = nn.Dense(3)")
+    rows = [{"obs": row % 2, "action": "a", "reward": row % 4} for row in range(400)]
+    line = ["evaluate", "--target", "uniform", "--data", saved(tmp_path / "log.csv", rows), "--one-step"]
+    settings = ["--set", "learner={encoder: 'fqe_parts:encoder', hidden: []}", "--set", "steps=1000"]
+    result = json_of(*line, "--estimators", "fqe", *settings, "--out", "evaluation")
+    assert result["trials"][0]["estimates"]["fqe"]["value"] == pytest.approx(1.5, abs=1e-3)
+
+    del sys.modules["fqe_parts"]
+    assert command("report", "evaluation", "--out", "report.html").returncode == 0
+    assert "fqe_parts:encoder" in Path("report.html").read_text() and "fqe_parts" not in sys.modules
 
 
 def stepped(fqe, inputs, steps):

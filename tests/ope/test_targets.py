@@ -82,7 +82,8 @@ def test_among_features_an_action_never_logged_in_one_region():
     seen = rng.uniform(size=3000)
     log = one_step_log(seen, rng.integers(2, size=3000) * (seen < 0.8), rng.normal(size=3000))
     assert "action 1 at" in evaluated(lambda _: 1, log).estimates["dr"].refused
-    assert evaluated(lambda x: int(x[0] < 0.7), log).primary
+    supported = evaluated(lambda x: int(x[0] < 0.7), log)
+    assert supported.overlap.unsupported_share == 0 and covers(supported.estimates[supported.primary], 0)
 
 
 class Repeats(jo.DiscretePolicy):

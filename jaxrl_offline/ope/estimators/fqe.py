@@ -39,6 +39,7 @@ from jaxrl_offline.ope.thresholds import (
     MAX_WANDER_IN_SPREADS,
     MIN_BACKUPS_PER_HORIZON,
     SATURATION_ZONE,
+    WARM_UP_UPDATES,
 )
 from jaxrl_offline.pytree import forget_traces_of_users_code
 from jaxrl_offline.runs.folder import RunFolder
@@ -65,11 +66,12 @@ class FQEEstimator(MarkovEstimator):
     """The training that holds the fits. `evaluate` plans one for all its policies together."""
 
     def refusal(self, problem: OPEProblem) -> str | None:
-        # It reads no propensities, so the checks that rest on them withhold only its interval.
+        """Return why FQE is not fitted. It reads no propensities, so their checks withhold only its interval."""
         assert self.training
         return self.training.refused or unlogged_actions(problem)
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the value of a fit that passes its checks, with the values of any refits."""
         assert self.training
         whole, *refits = self.training.fits_of(problem)
         if reason := whole.refusal(problem):
@@ -84,7 +86,7 @@ class FQEEstimator(MarkovEstimator):
         return EstimatorResult(value, refits=[each.corrected_value(problem) for each in refits])
 
     def reason_for_no_interval(self, problem: OPEProblem) -> str | None:
-        # Refits share the log's blind spots, so where weights exist their checks apply to FQE too.
+        """Return the reason of `marginal_dr` where weights exist, since refits share the log's blind spots."""
         if not problem.has_density:
             return diagnostics.unsupported_actions(problem)
         robust = MarginalDR().run(problem).estimate
@@ -219,7 +221,7 @@ class FQEFit:
     def _saturated(self, rollouts: NeighbourRollouts, horizon: float) -> str | None:
         """Refuse values at an end of the possible range, unless the rewards logged there would keep them there."""
         steps, steps_left, has_target, length = self._probes(rollouts)
-        visited = rollouts.observations[steps], rollouts.choices[steps], rollouts.rows[steps]
+        visited = rollouts.observations[steps], rollouts.target_actions[steps], rollouts.rows[steps]
         values, targets, ends, width = jax.device_get(
             _values_and_targets(self.fqe, self.state, self.buffer, self.inputs, *visited, steps_left, horizon)
         )
@@ -334,8 +336,7 @@ def not_converged(fqe: FQE, readings: Mapping[int, float], steps: int, horizon: 
         horizon: The effective horizon.
         spread: The spread of the logged returns.
     """
-    # The first hundred updates go to the regression itself, however short the horizon.
-    needed = round(MIN_BACKUPS_PER_HORIZON * horizon / fqe.target_rate) + 100
+    needed = round(MIN_BACKUPS_PER_HORIZON * horizon / fqe.target_rate) + WARM_UP_UPDATES
     if steps < needed:
         return (
             f"FQE has not converged: {steps:,} updates cannot carry rewards back over {horizon:,.0f} steps. "

@@ -17,6 +17,7 @@ class IS(Estimator):
     priority = 1
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the mean of the episodes' weights times their returns."""
         outcomes = problem.episode_weights * problem.returns
         return _of_whole_episodes(problem.dataset, float(outcomes.mean()), outcomes)
 
@@ -27,6 +28,7 @@ class PDIS(Estimator):
     priority = 2
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the mean over episodes of the sum of their weighted, discounted rewards."""
         return per_decision(problem.dataset, problem.weights, problem.rewards)
 
 
@@ -36,6 +38,7 @@ class WIS(Estimator):
     priority = 3
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the weighted average of the episodes' returns."""
         weights = problem.data.episodes * problem.weights.shares
         value = float(np.mean(weights * problem.returns))
         return _of_whole_episodes(problem.dataset, value, weights * (problem.returns - value))
@@ -47,6 +50,7 @@ class WPDIS(Estimator):
     priority = 4
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the sum over steps of the weighted average of the discounted rewards."""
         return weighted_per_decision(problem.dataset, problem.weights, problem.rewards)
 
 
@@ -57,6 +61,7 @@ class DR(Estimator):
     priority = 5
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the mean over episodes of the first value plus the weighted, discounted Bellman errors."""
         return per_decision(problem.dataset, problem.weights, problem.bellman_errors, problem.first_values)
 
 
@@ -67,6 +72,7 @@ class WDR(Estimator):
     priority = 6
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the mean first value plus each step's weighted average of the discounted Bellman errors."""
         return weighted_per_decision(problem.dataset, problem.weights, problem.bellman_errors, problem.first_values)
 
 

@@ -12,12 +12,14 @@ from jaxrl_offline.ope.intervals import Allowances
 from jaxrl_offline.ope.problem import NO_DENSITY, OPEProblem
 from jaxrl_offline.ope.results import Refusal
 from jaxrl_offline.ope.thresholds import (
+    MAX_GAP_FROM_WDR,
     MAX_OCCUPANCY_TAIL_INDEX,
     MAX_REMEMBERED_WEIGHT,
     MAX_TRUNCATED,
     MAX_UNSUPPORTED,
     MIN_ESS_FOR_A_VALUE,
     MIN_MARGINAL_ESS,
+    MIN_MARKOV_VIOLATION,
 )
 
 _UNCHECKED = "Without densities, nothing checks how well its features fit."
@@ -34,6 +36,7 @@ class MarkovEstimator(Estimator):
     markov = True
 
     def refusal(self, problem: OPEProblem) -> str | None:
+        """Return why the log supports no value from a Markov model, or None."""
         return (
             diagnostics.coverage_refusal(problem)
             or history_refusal(problem)
@@ -46,11 +49,13 @@ class MarkovEstimator(Estimator):
         return None
 
     def reason_for_no_interval(self, problem: OPEProblem) -> str | None:
+        """Return how the occupancy weights or the Markov assumption fail, or None."""
         if not problem.has_density:
             return _UNCHECKED
         return _unreliable_occupancy_weights(problem) or _not_markov(problem) or diagnostics.large_product_bias(problem)
 
     def allowances(self, problem: OPEProblem, value: float) -> Allowances:
+        """Return allowances that take the value's gap from the doubly robust estimate for its bias."""
         uncharted = problem.count_model.uncharted_share if problem.count_model else 0
         return Allowances(
             ess=problem.marginal_ess,
@@ -67,9 +72,11 @@ class MarginalDR(MarkovEstimator):
     priority = 3
 
     def model_refusal(self, problem: OPEProblem) -> str | None:
+        """Refuse a policy that states no density."""
         return None if problem.has_density else NO_DENSITY
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
+        """Return the mean over episodes of the first value plus the occupancy-weighted Bellman errors."""
         return replace(EstimatorResult.mean_of(problem.marginal_influence), weighted_outcomes=problem.marginal_terms)
 
 
@@ -102,6 +109,7 @@ class CountModel(_DirectMethod):
     priority = 2
 
     def model_refusal(self, problem: OPEProblem) -> str | None:
+        """Refuse a log that cannot be counted, or whose counts give this policy no value."""
         if not problem.count_model:
             return "The count model needs discrete actions, and observations that repeat."
         return super().model_refusal(problem)
@@ -121,9 +129,11 @@ class LSTD(_DirectMethod):
 
     @classmethod
     def asked_for(cls) -> Self:
+        """Return the instance that also values a policy without a density."""
         return cls(needs_density=False)
 
     def model_refusal(self, problem: OPEProblem) -> str | None:
+        """Refuse a policy without a density, unless the user named this estimator."""
         return NO_DENSITY if self.needs_density and not problem.has_density else super().model_refusal(problem)
 
 
@@ -147,7 +157,7 @@ def unobserved_inputs_refusal(problem: OPEProblem, value: float) -> str | None:
     robust = WDR().run(problem).estimate
     if robust.low is None or robust.high is None:
         return None
-    margin = (robust.high - robust.low) / 2
+    margin = MAX_GAP_FROM_WDR * (robust.high - robust.low)
     if robust.low - margin <= np.clip(value, *problem.dataset.possible_values) <= robust.high + margin:
         return None
     return (
@@ -195,6 +205,6 @@ def _not_markov(problem: OPEProblem) -> str | None:
     for past in (problem.ratios, problem.cumulative_weights):
         surprise = np.where(problem.time > 0, np.roll(np.minimum(past, MAX_REMEMBERED_WEIGHT), 1) - 1, 0)
         covariance = problem.sum_by_episode(surprise * problem.marginal_terms)
-        if diagnostics.differs_from_zero(covariance, problem.dataset, 1e-4 * np.ptp(problem.returns)):
+        if diagnostics.differs_from_zero(covariance, problem.dataset, MIN_MARKOV_VIOLATION * np.ptp(problem.returns)):
             return "Earlier actions predict the model's errors: the observation is not the whole state, or fits badly."
     return None

@@ -8,13 +8,12 @@ from jaxrl_offline.data.limits import memory_limit
 from jaxrl_offline.ope.dataset import OPEDataset
 from jaxrl_offline.ope.nuisance.value_fit import ValueFit
 from jaxrl_offline.ope.results import Refusal
-from jaxrl_offline.ope.thresholds import FOLDS, MAX_UNSEEN
+from jaxrl_offline.ope.thresholds import FOLDS, MAX_COUNTED_PRODUCTS, MAX_UNSEEN
 from jaxrl_offline.tabular.chain import Chain, EndlessChain
 
 # The cross-fitted Q of a rarely seen pair leans on its state's average. The weights correct for that.
 PRIOR_VISITS = 2.0
 NEGLIGIBLE_DISCOUNT = 1e-9
-MAX_PRODUCTS = 2e9
 _ENDLESS = "In the counted model the policy's episodes do not end. Use a gamma below 1, or a finite --horizon."
 
 
@@ -101,10 +100,10 @@ class CountedModel:
 
     def _occupancy(self, chain: Chain, training: np.ndarray) -> np.ndarray:
         first_rows, counts, steps = self._dataset.buffer.first_rows, chain.counts, self._horizon or 1
-        if steps * self._dataset.buffer.steps > MAX_PRODUCTS or 8 * steps * counts.states > memory_limit():
+        if steps * self._dataset.buffer.steps > MAX_COUNTED_PRODUCTS or 8 * steps * counts.states > memory_limit():
             raise Refusal(
                 f"A horizon of {steps:,} steps is too long to count over this log: horizon x rows may be at most "
-                f"{MAX_PRODUCTS:,.0f}. Use --horizon inf with a gamma below 1."
+                f"{MAX_COUNTED_PRODUCTS:,}. Use --horizon inf with a gamma below 1."
             )
         start = np.bincount(self._cells.current[first_rows], training[first_rows], counts.states)
         try:

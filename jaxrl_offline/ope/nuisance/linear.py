@@ -14,7 +14,7 @@ from jaxrl_offline.ope.nuisance.basis import Basis, blocks_of
 from jaxrl_offline.ope.nuisance.value_fit import ValueFit
 from jaxrl_offline.ope.results import Refusal
 from jaxrl_offline.ope.targets.target_policy import TargetPolicy
-from jaxrl_offline.ope.thresholds import FOLDS
+from jaxrl_offline.ope.thresholds import FOLDS, MAX_TRUNCATED_WITH_A_CLOCK
 
 VALUE_RIDGE = 0.1
 OCCUPANCY_RIDGE = 1.0
@@ -39,12 +39,9 @@ class _Rows(NamedTuple):
 def linear_fit(dataset: OPEDataset, basis: Basis, target: TargetPolicy, ratios: np.ndarray | None) -> ValueFit:
     """Cross-fit Q and the occupancy ratio, or raise a `Refusal`. Without `ratios` the occupancy means nothing."""
     buffer, timed = dataset.buffer, bool(dataset.horizon or dataset.timed)
-    if (
-        timed
-        and dataset.truncated_discounts.mean() > 0.5
-        and (dataset.horizon or np.inf) > buffer.episode_lengths.max()
-    ):
-        longest = buffer.episode_lengths.max()
+    longest = buffer.episode_lengths.max()
+    mostly_truncated = dataset.truncated_discounts.mean() > MAX_TRUNCATED_WITH_A_CLOCK
+    if timed and mostly_truncated and (dataset.horizon or np.inf) > longest:
         raise Refusal(f"The log shows no step after {longest}, and this model has a clock. Pass --horizon {longest}.")
     weights = dataset.row_weights(timed, target.knows_time_outs)
     log = _Rows(

@@ -74,8 +74,8 @@ def uniform_target(dataset: OPEDataset, seed: int) -> TargetPolicy:
         (buffer.steps, space.size),
         (buffer.episodes, len(first_observations(buffer)) // buffer.episodes, space.size),
     )
-    choices = TargetActions(*((rng.uniform(-1, 1, shape) * (widths > 0)).astype(np.float32) for shape in shapes))
-    return TargetPolicy(np.full(buffer.steps, -np.log(widths[widths > 0]).sum()), lambda: choices)
+    actions = TargetActions(*((rng.uniform(-1, 1, shape) * (widths > 0)).astype(np.float32) for shape in shapes))
+    return TargetPolicy(np.full(buffer.steps, -np.log(widths[widths > 0]).sum()), lambda: actions)
 
 
 def column_target(dataset: OPEDataset) -> TargetPolicy:

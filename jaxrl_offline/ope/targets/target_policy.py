@@ -74,12 +74,12 @@ def first_observations(buffer: ReplayBuffer) -> np.ndarray:
     return np.repeat(buffer.observations[buffer.first_rows], min(32, -(-FIRST_STATE_DRAWS // buffer.episodes)), axis=0)
 
 
-def check_actions(buffer: ReplayBuffer, choices: np.ndarray, observations: np.ndarray, labels: int | None) -> None:
+def check_actions(buffer: ReplayBuffer, actions: np.ndarray, observations: np.ndarray, labels: int | None) -> None:
     """Refuse a policy's impossible outputs. `labels` is how many columns are the log's discrete actions."""
-    if not np.isfinite(choices).all():
+    if not np.isfinite(actions).all():
         raise InputError(f"The policy gives non-finite output on observations of {buffer.path or 'the data'}.")
-    if labels and (choices.min() < 0 or choices.sum(axis=1).max() > 1.001):
+    if labels and (actions.min() < 0 or actions.sum(axis=1).max() > 1.001):
         raise InputError("The policy's probabilities must be at least 0 and sum to 1.")
     allowed = buffer.scaling.allowed(observations)
-    if allowed is not None and choices[:, :labels][~allowed].any():
+    if allowed is not None and actions[:, :labels][~allowed].any():
         raise InputError(f"{buffer.name}: the policy takes actions that the table's allowed columns rule out.")
