@@ -53,3 +53,4 @@ nav:
       - reference/commands.md
       - reference/settings.md
       - reference/thresholds.md
+      - reference/rules.md
