@@ -46,19 +46,20 @@ def api_page() -> Iterator[str]:
         "After `import jaxrl_offline as jo`, each name below is `jo.NAME`. `help(jo.NAME)` gives its arguments and "
         "fields, and so does the rest of this page on the built site."
     )
-    functions, learners, records, others = [], [], [], []
+    functions, learners, bases, records, others = [], [], [], [], []
     for name in sorted(jo.__all__, key=str.lower):
         value, row = getattr(jo, name), [f"`{name}`", summary(name)]
         if not inspect.isclass(value):
             (functions if callable(value) else others).append(row)
         elif issubclass(value, jo.Learner):
-            learners.append(row)
+            (learners if value in LEARNERS.values() else bases).append(row)
         elif dataclasses.is_dataclass(value) and not issubclass(value, PyTreeNode):
             records.append([*row, ", ".join(f"`{field.name}`" for field in dataclasses.fields(value))])
         else:
             others.append(row)
     yield from ("## Functions", table(["Name", "What it does"], functions))
     yield from ("## Learners", table(["Name", "What it is"], learners))
+    yield from ("## Base classes of learners", table(["Name", "What it is"], bases))
     yield from ("## Results and records", "A result's fields are also the keys that its command prints with `--json`.")
     yield table(["Name", "What it is", "Fields"], records)
     yield from ("## Other names", table(["Name", "What it is"], others))
