@@ -27,6 +27,7 @@ from tests.commands import command, json_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW_PAGES = {"confounding.md", "training.md"}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # One worker runs them all, so that the demo runs once.
@@ -87,7 +88,12 @@ def test_the_demo_improves_on_its_log_and_fqe_agrees_with_the_simulator(demo):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search("```(python|sh)\n", text_of(page))], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
+        for page in PAGES
+        if re.search("```(python|sh)\n", text_of(page))
+    ],
 )
 def test_examples(page, request, tmp_path, monkeypatch):
     if "runs/demo" in text_of(page):
