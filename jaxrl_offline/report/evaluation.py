@@ -109,7 +109,7 @@ def conclusion(trial: EvaluatedTrial, result: Evaluation) -> str:
     if result.same_data_as_training:
         return "No conclusion: the policy was trained on episodes of this log, which flatters it."
     if not trial.primary:
-        return "No conclusion: no estimate has an interval to go by."
+        return "No conclusion: no shipped estimator has an interval to go by."
     if not (gain := trial.gain) or gain.low is None or gain.high is None:
         return f"Go by {trial.primary}."
     side = "it is higher" if gain.low > 0 else "it is lower" if gain.high < 0 else "the log cannot tell"
