@@ -39,7 +39,9 @@ def run(tmp_path):
     def run_script(name, *arguments, **variables):
         line = [*[sys.executable] * name.endswith(".py"), SCRIPTS / name, *map(str, arguments)]
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | {"PATH": path} | variables
+        # At these sizes the time goes on compiling, not on running what was compiled.
+        flags = os.environ["XLA_FLAGS"].replace("optimization_level=1", "optimization_level=0")
+        environment = os.environ | {"PATH": path, "XLA_FLAGS": flags, "OMP_NUM_THREADS": "1"} | variables
         done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -211,10 +213,10 @@ def test_the_d3rlpy_worker():
 @slow
 @on_linux
 def test_the_evaluation_benchmark(run, d3rlpy_jobs):
-    output = run("benchmarks/evaluation.py", "--episodes", 25_000, "--rows", 2000, "--updates", 100, "--repeats", 1)
+    output = run("benchmarks/evaluation.py", "--episodes", 25_000, "--rows", 1000, "--updates", 100, "--repeats", 1)
     assert [row["Episodes"] for row in rows_of(output)] == ["25,000"]
     assert re.search(r"FQE, 100 updates: .* a second: 2 s,", output)
-    assert [(job["name"], job["rows"]) for job in d3rlpy_jobs()] == [("bcq", 2000)]
+    assert [(job["name"], job["rows"]) for job in d3rlpy_jobs()] == [("bcq", 1000)]
 
 
 @slow
