@@ -47,7 +47,9 @@ nav:
       - improving.md
       - confounding.md
       - deploying.md
+      - extending.md
   - results.md
+  - contributing.md
   - Reference:
       - reference/api.md
       - reference/commands.md
