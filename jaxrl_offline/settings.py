@@ -10,7 +10,16 @@ from itertools import pairwise
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 from flax import struct
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, validate_call
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    validate_call,
+)
 
 from jaxrl_offline.descriptions import describe, recalled
 from jaxrl_offline.errors import InputError, check_known, shortened
@@ -52,6 +61,9 @@ Refits = Annotated[int, Field(ge=5, le=1000), _number]
 EnsembleSize = Annotated[int, Field(ge=1, le=128), _number]
 ReturnSteps = Annotated[int, Field(ge=1, le=1000), _number]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]
+
+UNCHECKED = GetPydanticSchema(lambda _, make: make(Any))
+"""Marks a policy, a run or a model that a function checks itself. `SkipValidation` would read its fields' types."""
 
 
 def static(default: T) -> T:

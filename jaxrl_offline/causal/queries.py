@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from pydantic import GetPydanticSchema
 
 from jaxrl_offline.causal.model import TINY, CausalModel
 from jaxrl_offline.causal.planning import ACTOR_CRITIC_UPDATES, Planner, PlanningHorizon, make_plan
@@ -26,12 +25,9 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import Policy
-from jaxrl_offline.settings import Count, Fraction, Seed, validating
+from jaxrl_offline.settings import UNCHECKED, Count, Fraction, Seed, validating
 
 _BLOCK_EPISODES = 500
-
-UNCHECKED = GetPydanticSchema(lambda _, make: make(Any))
-"""Marks a policy or a model that a function checks itself. `SkipValidation` would try to read its fields' types."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.causal.policy import BeliefPolicy
-from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.causal.simulation import BeliefState
 from jaxrl_offline.causal.vocabulary import distinct_rows
 from jaxrl_offline.data.io.loading import ColumnNames, Data
@@ -19,7 +18,7 @@ from jaxrl_offline.data.options import DataOptions, DateOrder, DecimalMark
 from jaxrl_offline.data.schema import EMPTY_CELL
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.settings import validating
+from jaxrl_offline.settings import UNCHECKED, validating
 from jaxrl_offline.trials.policy_pass import HistoryRow, along_episodes
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ from jaxtyping import Array
 from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
-from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
 from jaxrl_offline.data.naming import action_names, column_names
 from jaxrl_offline.data.scaling import Scaling
@@ -25,7 +24,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.metrics import strict_json
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.runs.verdicts import RESULTS, deployable_verdict
-from jaxrl_offline.settings import validating
+from jaxrl_offline.settings import UNCHECKED, validating
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 SCHEMA_VERSION = 1

@@ -12,7 +12,6 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import SkipValidation
 
 from jaxrl_offline.causal.policy import BeliefPolicy
-from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.io.loading import ColumnNames, Data
 from jaxrl_offline.data.io.saving import output_path
 from jaxrl_offline.data.limits import check_fits_memory
@@ -28,7 +27,7 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.policies import DiscretePolicy, Policy
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.runs.verdicts import deployable_verdict
-from jaxrl_offline.settings import Seed, validating
+from jaxrl_offline.settings import UNCHECKED, Seed, validating
 from jaxrl_offline.trials.policy_pass import over_rows
 
 if TYPE_CHECKING:

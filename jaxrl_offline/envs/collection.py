@@ -9,14 +9,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import SkipValidation
 
-from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.writing import Destination
 from jaxrl_offline.errors import InputError, suggest
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
-from jaxrl_offline.settings import Count, Fraction, NonNegative, Seed, validating
+from jaxrl_offline.settings import UNCHECKED, Count, Fraction, NonNegative, Seed, validating
 from jaxrl_offline.signals import deferred_signals
 
 logger = logging.getLogger(__name__)

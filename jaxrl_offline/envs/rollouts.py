@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 from pydantic import SkipValidation
 from scipy.special import stdtrit
 
-from jaxrl_offline.causal.queries import UNCHECKED
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
@@ -23,7 +22,7 @@ from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.ranking import Ranking, SeedMean, is_sweep, mean_over_seeds, ranking, with_ties
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run, Trial, resolve_objective, scaling_of, trials_and_policies
-from jaxrl_offline.settings import Count, Fraction, Seed, validating
+from jaxrl_offline.settings import UNCHECKED, Count, Fraction, Seed, validating
 from jaxrl_offline.trials.chunk import Row
 
 logger = logging.getLogger(__name__)

@@ -31,6 +31,8 @@ WORST_LENGTH = 10
 
 
 class TabularState(PyTreeNode):
+    """The state of a tabular learner is a value and a row of action probabilities for each distinct observation."""
+
     scaling: Scaling
     observations: Float[Array, "states width"]
     values: Float[Array, " states"]
@@ -42,21 +44,25 @@ class TabularState(PyTreeNode):
 
 
 class TabularLearner(Learner[TabularState]):
-    """A step is one Bellman sweep. What the log never shows is worth the worst return that its rewards allow."""
+    """A tabular learner makes one Bellman sweep over the count model at each step.
+
+    What the log never shows is worth the worst return that its rewards allow.
+    """
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
     chunk_steps: ClassVar[int] = 100
     needs_whole_log: ClassVar[bool] = True
 
     def trusted(self, visits: Table) -> Bool[Array, "states labels"]:
-        """The pairs among which the policy takes the best."""
+        """Return the state-action pairs among which the policy takes the best."""
         return visits > 0
 
     def action_values(self, q: Table, visits: Table, worst_return: Array) -> Table:
+        """Return the values by which actions are compared, which a subclass may lower for rare ones."""
         return q
 
     def improved(self, best: Table, logged: Table, trusted: Bool[Array, "states labels"]) -> Table:
-        """The next policy, from the one-hot best trusted action and the logged shares."""
+        """Return the next policy, from the one-hot best trusted action and the logged shares."""
         return jnp.where(trusted.any(axis=-1, keepdims=True), best, logged)
 
     def default_steps(self) -> int:

@@ -34,7 +34,7 @@ NFS_CACHE_SECONDS = 65
 
 
 class RunFolder:
-    """The files of one run: its record, metrics and checkpoints."""
+    """A run folder holds one run's record, metrics and checkpoints."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -49,9 +49,11 @@ class RunFolder:
         return None if out is None else cls(output_path(out))
 
     def holds_a_run(self) -> bool:
+        """Return whether the folder has a record."""
         return (self.path / RECORD).is_file()
 
     def read_record(self) -> RunRecord:
+        """Read `run.json`, and refuse one that is damaged or from a newer version."""
         return self._parsed(self._record_text())
 
     def earlier_record(self) -> RunRecord | None:
@@ -122,12 +124,13 @@ class RunFolder:
         self.checkpoints.save(step, arrays, keep, self._held_for, self.metrics.checksum)
 
     def append_metrics(self, rows: list[Row]) -> None:
+        """Add rows to the metrics file. The folder must be held."""
         if is_first_host():
             self._lock.check_still_held()
             self.metrics.append(rows)
 
     def stored_record_matching(self, record: RunRecord) -> RunRecord | None:
-        """The folder's record, or None if it is free. Refuses a folder that holds anything but `record`'s run."""
+        """Return the folder's record, or None if it is free. Refuse one that holds anything but `record`'s run."""
         if self.holds_a_run():
             stored = self.read_record()
             if conflict := stored.conflict_with(record):
@@ -137,6 +140,7 @@ class RunFolder:
         return None
 
     def check_free(self) -> None:
+        """Refuse a folder that holds files which no run wrote."""
         own_files = {*LOCK_FILES, _draft_of(RECORD)}
         if self.path.is_file() or any(entry.name not in own_files for entry in self.path.glob("*")):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")

@@ -30,6 +30,7 @@ class FolderLock:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        """Make the folder and hold it, or refuse it if another process does."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             lock = self._flock() or self._take_lease()

@@ -46,6 +46,7 @@ class MetricsFile:
         self.checksum = self._size = 0
 
     def read(self, up_to_step: int) -> list[Row]:
+        """Return the rows up to a step, without a last line that a kill cut short."""
         rows: list[Row] = []
         self.checksum = self._size = 0
         if not self.path.is_file():
@@ -73,6 +74,7 @@ class MetricsFile:
             os.truncate(self.path, self._size)
 
     def append(self, rows: list[Row]) -> None:
+        """Add rows to the end of the file."""
         lines = [f"{strict_json(row)}\n".encode() for row in rows]
         with self.path.open("ab") as file:
             file.writelines(lines)

@@ -17,7 +17,7 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class SeedMean:
-    """A mean with its 95% Student-t interval. The interval covers training randomness only."""
+    """This is a mean over seeds with its 95% Student-t interval, which covers training randomness only."""
 
     mean: float | None
     low: float | None
@@ -28,6 +28,7 @@ class SeedMean:
 
 
 def mean_over_seeds(values_by_trial: list[float | None]) -> SeedMean:
+    """Return the mean of the trials that have a value, with its interval."""
     values = np.array([value for value in values_by_trial if value is not None])
     left_out = [trial for trial, value in enumerate(values_by_trial) if value is None]
     if len(values) < 2:
@@ -38,7 +39,7 @@ def mean_over_seeds(values_by_trial: list[float | None]) -> SeedMean:
 
 
 def interquartile_mean(scores_by_task: list[list[float]]) -> tuple[float, float | None, float | None]:
-    """The mean of the middle half of all scores, and its 95% interval from resampling within each task."""
+    """Return the mean of the middle half of all scores, and its 95% interval from resampling within each task."""
     value = float(_middle_mean(np.concatenate(scores_by_task)))
     if min(map(len, scores_by_task)) < MIN_BOOTSTRAP_SEEDS:
         return value, None, None
@@ -55,6 +56,8 @@ def _middle_mean(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RankedSetting:
+    """A ranked setting is one combination of a sweep, with its mean over seeds and its place."""
+
     rank: int | None
     """None if some seed has no value, as the others alone would flatter the setting, or if nothing can be ranked."""
     setting: dict[str, Any]
@@ -69,6 +72,8 @@ class RankedSetting:
 
 @dataclass(frozen=True)
 class Ranking:
+    """A ranking orders a sweep's settings by the measure that `by` names."""
+
     by: str
     settings: list[RankedSetting]
     """Best first."""
@@ -77,6 +82,7 @@ class Ranking:
 
 
 def is_sweep(subject: object) -> bool:
+    """Return whether the subject is a run that sweeps some setting."""
     return isinstance(subject, Run) and bool(subject.record.settings.sweep)
 
 

@@ -43,6 +43,8 @@ MOST_ROUNDING = 0.02
 
 @dataclass(frozen=True)
 class DataRecord:
+    """A data record says which log a run was trained on, and how that log was read."""
+
     path: str | None
     options: DataOptions
     fingerprint: str
@@ -65,6 +67,7 @@ class DataRecord:
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
+        """Describe a log."""
         return cls(
             path=buffer.path,
             options=buffer.options,
@@ -80,6 +83,7 @@ class DataRecord:
         )
 
     def same_log_as(self, other: "DataRecord") -> bool:
+        """Return whether both hold the same rows and columns, whatever their files are called."""
         ours, theirs = (record.schema and record.schema.identity() for record in (self, other))
         return (self.fingerprint, ours) == (other.fingerprint, theirs)
 
@@ -120,6 +124,8 @@ class DataRecord:
 
 @dataclass(frozen=True)
 class RunRecord:
+    """A run record holds all that defines a run but its arrays: the learner, the settings and the data."""
+
     format_version: int
     learner: dict[str, Any]
     settings: RunSettings
@@ -141,6 +147,7 @@ class RunRecord:
         target: dict[str, Any] | None = None,
         online: dict[str, Any] | None = None,
     ) -> Self:
+        """Describe a run that is about to start."""
         versions = {"python": platform.python_version(), "jaxrl-offline": __version__}
         versions |= {name: version(name) for name in _LIBRARIES}
         return cls(FORMAT_VERSION, learner_config(learner), settings, DataRecord.of(buffer), versions, target, online)
@@ -162,7 +169,7 @@ class RunRecord:
         return has_target and isinstance(self.learner.get("name"), str)
 
     def conflict_with(self, wanted: "RunRecord") -> str | None:
-        """Why the run `wanted` cannot carry on from this one. Budgets, intervals and file names are free to change."""
+        """Return why the run `wanted` cannot carry on from this one. Budgets, intervals and file names may change."""
         if conflict := self.conflict_in_config(wanted):
             return conflict
         if self.target and wanted.target and not same_policies(self.target, wanted.target):
@@ -183,6 +190,7 @@ class RunRecord:
         return None
 
     def check_same_on_all_hosts(self) -> None:
+        """Refuse hosts that were given different settings or data."""
         agreed = hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), self.data.fingerprint))
         if agreed and self.target:  # Hosts may round differently, so their policies are compared and not just equated.
             first, *others = from_every_host(self.target)

@@ -33,6 +33,8 @@ DEFAULT_GAMMA = 0.99
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial is one seed with one setting of a learner."""
+
     trial: int
     seed: int | None
     settings: dict[str, Any]
@@ -44,6 +46,11 @@ class Trial:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
+    """A run is a stack of trained trials at one step, from which any trial's policy can be taken.
+
+    `train` and `restore` return one. Its `metrics` have a row for each trial and chunk of steps.
+    """
+
     learner: Learner
     """In a sweep, that of the first trial."""
     record: RunRecord
@@ -59,6 +66,7 @@ class Run:
 
     @cached_property
     def trials(self) -> list[Trial]:
+        """Return the trials, by setting and then by seed."""
         latest = {row["trial"]: row.get("status", "ok") for row in self.metrics}
         trials = []
         for trial, (learner, seed) in enumerate(self._recipes):
@@ -68,10 +76,11 @@ class Run:
         return trials
 
     def learner_of(self, trial: int | None = None) -> Learner:
-        """With one trial's settings. `trial` may be left out when the run has only one."""
+        """Return the learner with one trial's settings. `trial` may be left out when the run has only one."""
         return self._recipes[self._checked(trial)][0]
 
     def state(self, trial: int | None = None) -> Any:
+        """Return one trial's state, as the learner's `step` returns it."""
         trial = self._checked(trial)
         if failed_at := self.progress.failed_at[trial]:
             way_out = LAST_GOOD_ADVICE if trial in self.last_good_steps else "Choose another trial or an earlier step."
@@ -110,12 +119,14 @@ class Run:
 
     @property
     def provenance(self) -> Provenance:
+        """Return the episodes that the run has seen, and any verdict on it."""
         data = self.record.data
         if data.part_of is None:
             return Provenance((data.fingerprint,), data.sketch, self.verdict)
         return Provenance((data.fingerprint, data.part_of), data.sketch, self.verdict or NOT_TESTED)
 
     def healthy_policies(self) -> dict[int, Policy]:
+        """Return the policies of the trials that have not failed, by trial."""
         return {trial.trial: self.policy(trial.trial) for trial in self.trials if trial.status != "failed"}
 
     @cached_property
@@ -134,7 +145,7 @@ class Run:
 
 
 def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
-    """Every trial to report on, and the policies of the healthy ones. A lone policy counts as one trial."""
+    """Return every trial to report on, and the policies of the healthy ones. A lone policy counts as one trial."""
     forget_traces_of_users_policies()
     if isinstance(subject, Policy):
         return [Trial(0, None, {}, "ok")], {0: subject}
@@ -147,6 +158,7 @@ def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, P
 
 
 def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
+    """Return one trial's policy, or the subject if that is a policy. Warn if the trial has diverged."""
     if not isinstance(subject, Run):
         return trials_and_policies(subject)[1][0]
     forget_traces_of_users_policies()
@@ -221,13 +233,15 @@ def restore(
 
 @dataclass(frozen=True)
 class Objective:
+    """An objective is the discount and the horizon that define a return."""
+
     gamma: Fraction
     horizon: Count | None
     """None is infinite."""
 
 
 def resolve_objective(subject: object, gamma: float | None, horizon: float | None, time_limit: int | None) -> Objective:
-    """By default, the discount that a run was trained with and the log's time limit. `math.inf` asks for no limit."""
+    """Return the objective, by default the run's discount and the time limit. A horizon of `math.inf` is no limit."""
     if gamma is None and isinstance(subject, Run) and len((subject.record.settings.sweep or {}).get("gamma", ())) > 1:
         raise InputError("The run sweeps the discount. Pass --gamma, so that all its settings are judged by one.")
     if gamma is None:

@@ -15,6 +15,8 @@ from jaxrl_offline.user_code import is_reference, load
 
 @dataclass(frozen=True)
 class RunSettings:
+    """These are the settings of a run that are not its learner's: seeds, budget, intervals and sweep."""
+
     seeds: TrialCount = 1
     """How many seeds to train."""
     first_seed: Seed = 0
@@ -36,11 +38,14 @@ class RunSettings:
 
     @property
     def seed_values(self) -> list[int]:
+        """Return the seeds."""
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
 
 @dataclass(frozen=True)
 class TrainConfig:
+    """A training config is a checked config file, sorted by what each part configures."""
+
     learner: Learner
     data: list[str]
     data_options: DataOptions
@@ -48,7 +53,7 @@ class TrainConfig:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A YAML file's settings under dotted keys."""
+    """Return a YAML file's settings under dotted keys."""
     try:
         with path.open("rb") as file:
             content = parse_yaml(file.read(MAX_SIZE + 1), path)
@@ -60,7 +65,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str, Any]:
-    """`KEY=VALUE` strings, with YAML values, under dotted keys."""
+    """Return `KEY=VALUE` strings, whose values are YAML, under dotted keys."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -72,7 +77,7 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str
 
 
 def overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """A setting that is given anew, alone or swept, ends any earlier sweep of it."""
+    """Apply overrides to settings. One that is given anew, alone or swept, ends any earlier sweep of it."""
 
     def name_of(key: str) -> str:
         return key.removeprefix("sweep.").removeprefix("learner.")
@@ -84,7 +89,7 @@ def overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
 
 
 def learner_and_rest(values: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
-    """The learner that dotted settings describe, and the settings that are not its own."""
+    """Return the learner that dotted settings describe, and the settings that are not its own."""
     if "learner.name" not in values:
         raise InputError(f"No learner is named. Pass --learner with MODULE:CLASS or one of: {', '.join(LEARNERS)}.")
     _import_named_modules([value for key, value in values.items() if key.startswith(("learner.", "sweep."))])

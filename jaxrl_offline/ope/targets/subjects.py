@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import GetPydanticSchema
-
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.loading import Data, as_buffer, as_remembered, is_table_source
 from jaxrl_offline.data.options import DataOptions
@@ -17,9 +15,9 @@ from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
+from jaxrl_offline.settings import UNCHECKED
 
-# `policies_of` checks a subject. Even under `SkipValidation`, pydantic would try to describe every field of a run.
-Subject: TypeAlias = Annotated[Run | Policy | Callable[[Any], Any] | str, GetPydanticSchema(lambda _, make: make(Any))]
+Subject: TypeAlias = Annotated[Run | Policy | Callable[[Any], Any] | str, UNCHECKED]
 
 
 def data_for(subject: Subject, data: ReplayBuffer | Data, options: Mapping[str, Any] | None = None) -> ReplayBuffer:
