@@ -4,10 +4,11 @@ import ast
 import dataclasses
 import functools
 import inspect
+import operator
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from flax import struct
 from pydantic import (
@@ -30,10 +31,12 @@ MAX_TRIALS = 4096
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def _reject_bool(value: Any) -> Any:
+def _reject_bools_and_functions(value: Any) -> Any:
     # YAML reads "yes" and "on" as True, which would otherwise pass as 1.
     if isinstance(value, bool):
         raise ValueError("input should be a number")
+    if callable(value):
+        raise ValueError("input should be a number. A schedule for the learning rate goes inside the optimizer")
     return value
 
 
@@ -43,7 +46,7 @@ def _reject_overflow(value: float) -> float:
     return value
 
 
-_number = BeforeValidator(_reject_bool)
+_number = BeforeValidator(_reject_bools_and_functions)
 _float32 = AfterValidator(_reject_overflow)
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _float32, _number]
@@ -119,7 +122,17 @@ def validating(function: Callable[P, T]) -> Callable[P, T]:
             raise _refusal(error, list(given)[place] if isinstance(place, int) else place, given) from None
         return function(*arguments, **keywords)
 
+    plain = [each.replace(annotation=_without_checks(each.annotation)) for each in signature.parameters.values()]
+    wrapper.__signature__ = signature.replace(parameters=plain)  # type: ignore[attr-defined]
     return wrapper
+
+
+def _without_checks(annotation: Any) -> Any:
+    """Return an annotation without pydantic's parts, which would drown the types in what `help` shows."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _without_checks(parts[0])
+    return functools.reduce(operator.or_, map(_without_checks, parts)) if origin is Union else annotation
 
 
 class DocstringWithSettings:

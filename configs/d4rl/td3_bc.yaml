@@ -4,6 +4,7 @@ learner:
   name: td3_bc
   hidden: [256, 256]
   layer_norm: false
+  averaged_policy: false
   value_weight: 2.5
 seeds: 5
 steps: 1000000

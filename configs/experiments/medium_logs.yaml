@@ -5,7 +5,7 @@ learners:
   bcq: {steps: 50000, learner: {hidden: [64, 64]}}
   ddpg: {steps: 50000, learner: {hidden: [64, 64]}}
   bc: {steps: 50000, learner: {hidden: [64, 64]}}
-  td3_bc: {steps: 50000, learner: {hidden: [64, 64]}}
+  td3_bc: {steps: 50000, learner: {hidden: [64, 64], layer_norm: false, averaged_policy: false}}
   iql: {steps: 30000, learner: {hidden: [64, 64], learning_rate: 0.001, actor_decay_steps: 30000}}
   cql:
     steps: 30000

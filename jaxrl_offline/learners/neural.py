@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import chex
 import jax
+import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.episodes import check_first_states
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.base import Learner, Metrics, State
 from jaxrl_offline.networks import MLP, Ensemble, Network, Trainable
 from jaxrl_offline.networks.encoders import EncoderSetting
@@ -109,7 +111,7 @@ class NeuralLearner(Learner[State]):
         step_scale: ArrayLike = 1.0,
     ) -> tuple[Trainable[Model], Metrics]:
         """Take one step down `loss(model, state, batch, key)`, and return the updated trainable with the metrics."""
-        gradients, metrics = jax.grad(loss, has_aux=True)(trainable.in_training, state, batch, key)
+        gradients, metrics = jax.grad(checked_loss(loss), has_aux=True)(trainable.in_training, state, batch, key)
         return self.descend(trainable, gradients, batch, learning_rate, step_scale), metrics
 
     def descend(
@@ -191,7 +193,24 @@ class ActorCriticLearner(TargetNetworkLearner[State]):
 
     def critic(self, state: Any, observations: Array, actions: Array) -> Array:
         """Return the critics' mean value of the actions, all in the networks' units."""
-        return state.critics.model(observations, actions).mean(axis=0)
+        critics = state.get("critics") if isinstance(state, dict) else getattr(state, "critics", None)
+        if not isinstance(critics, Trainable):
+            raise InputError(f'"{self.name}" has no Trainable named "critics" in its state. Add one, or define critic.')
+        return critics.model(observations, actions).mean(axis=0)
+
+
+def checked_loss(loss: Callable[..., Loss]) -> Callable[..., Loss]:
+    """Return a loss that names the mistake if a user's version of it returns the wrong thing."""
+
+    def checked(*arguments: Any) -> Loss:
+        result, name = loss(*arguments), getattr(loss, "__qualname__", "A loss")
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InputError(f"{name} must return a pair: the loss, and a dictionary of metrics, which may be {{}}.")
+        if shape := jnp.shape(result[0]):
+            raise InputError(f"{name} gives a loss of the shape {shape}. It must be one number, such as a mean.")
+        return result
+
+    return checked
 
 
 def bellman_loss(critics: Ensemble, batch: Batch, targets: Float[Array, " batch"], scaling: Scaling) -> Loss:

@@ -16,7 +16,14 @@ from jaxrl_offline.draws import normal_draws, seed_key
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.ddpg import ActorCriticState
-from jaxrl_offline.learners.neural import ActorCriticLearner, Loss, bellman_loss, in_chosen_precision, loss_key
+from jaxrl_offline.learners.neural import (
+    ActorCriticLearner,
+    Loss,
+    bellman_loss,
+    checked_loss,
+    in_chosen_precision,
+    loss_key,
+)
 from jaxrl_offline.networks import Ensemble, Network
 from jaxrl_offline.settings import (
     NonNegative,
@@ -34,11 +41,13 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
     name: ClassVar[str] = "td3_bc"
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     chunk_steps: ClassVar[int] = 200
-    kept_on_resume: ClassVar[tuple[str, ...]] = ("layer_norm",)
+    kept_on_resume: ClassVar[tuple[str, ...]] = ("layer_norm", "averaged_policy")
 
     learning_rate: Positive = 3e-4
     layer_norm: bool | None = static(None)  # type: ignore[assignment]
     """Puts LayerNorm in the critics. Left at None it is on, except that a resumed run keeps what it started with."""
+    averaged_policy: bool | None = static(None)
+    """Acts by the target actor, a moving average that is steadier than the actor. None is as for `layer_norm`."""
     value_weight: NonNegative = 2.5
     """The weight of the critic's value against cloning (the paper's alpha). 0 only clones."""
     target_noise: NonNegative = 0.2
@@ -52,7 +61,7 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
         return 100_000
 
     def resolved(self, buffer: ReplayBuffer, time_limit: int | None = None) -> Self:
-        return self.replace(layer_norm=self.layer_norm is not False)
+        return self.replace(layer_norm=self.layer_norm is not False, averaged_policy=self.averaged_policy is not False)
 
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> ActorCriticState:
         return ActorCriticState.create(key, buffer, self.resolved(buffer), self.learning_rate)
@@ -67,9 +76,8 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
         state = state.replace(critics=critics)
 
         due = critics.updates_done % self.actor_every == 0
-        gradients = gradient_if(
-            due, lambda actor: self.actor_loss(actor, state, batch, loss_key(key))[0], state.actor.in_training
-        )
+        loss = checked_loss(self.actor_loss)
+        gradients = gradient_if(due, lambda actor: loss(actor, state, batch, loss_key(key))[0], state.actor.in_training)
 
         def with_actor_updated() -> ActorCriticState:
             return state.replace(actor=self.descend(state.actor, gradients, batch)).with_targets_moved(self)
@@ -101,7 +109,7 @@ class TD3BC(ActorCriticLearner[ActorCriticState]):
         return self.actor_loss(state.actor.model, state, self.sample(key, buffer), loss_key(key))[1]
 
     def policy(self, state: ActorCriticState) -> ActorPolicy:
-        return ActorPolicy(state.scaling, state.actor.model)
+        return ActorPolicy(state.scaling, state.actor.model if self.averaged_policy is False else state.target_actor)
 
 
 def gradient_if(due: Bool[Array, ""], loss: Callable[[Model], Array], model: Model) -> Model:

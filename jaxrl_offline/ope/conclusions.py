@@ -108,12 +108,10 @@ def without_contradictions(
     }
     checked = dict(estimates)
     for name in filter(rivals.get, estimates):
-        reason = (
-            f"It is contradicted by {', '.join(rivals[name])}, so an assumption fails. Check the propensities, "
-            "and that the observation holds all that drove the actions and the rewards."
-        )
+        advice = "Check the propensities, and that the observation holds all that drove the actions and the rewards."
         if suspects := [each for each in (name, *rivals[name]) if each in users]:
-            reason += f" First check your own {', '.join(suspects)} for a bias, or for too narrow an interval."
+            advice = f"First check your own {', '.join(suspects)} for a bias, or for too narrow an interval. {advice}"
+        reason = f"It is contradicted by {', '.join(rivals[name])}, so an assumption fails. {advice}"
         checked[name] = Estimate(estimates[name].value, withheld=reason)
     return checked, None if rivals.get(_BOUND) else bound
 

@@ -36,7 +36,7 @@ from jaxrl_offline.trials.config import RunSettings
 logger = logging.getLogger(__name__)
 
 
-class QFunction(PyTreeNode):
+class QFunction(PyTreeNode, repr=False):
     """A Q function gives the mean return of taking an action and following one policy from then on.
 
     Call it as `q(observations, actions)`. Both are given as in the log, and values have the units and the sign of its
@@ -52,6 +52,9 @@ class QFunction(PyTreeNode):
     """From `fit_q`, the policy's mean return from the log's first states. None if a check failed."""
     warning: str | None = annotation(default=None, kw_only=True)
     """From `fit_q`, the reason why `evaluate` would refuse this fit, or None if it passed every check."""
+
+    def __repr__(self) -> str:
+        return f"QFunction(gamma {self.fqe.gamma}, horizon {self.fqe.horizon}, value {self.value})"
 
     @classmethod
     def of(cls, fqe: FQE, state: FQEState, data: ReplayBuffer, inputs: FQEInputs) -> Self:

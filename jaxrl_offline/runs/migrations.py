@@ -13,9 +13,8 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners import Learner, learner_class
+from jaxrl_offline.learners import TD3BC, Learner, learner_class
 from jaxrl_offline.learners.fqe import FQE
-from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.settings import settings_of
 from jaxrl_offline.tabular.counts import CountedLog, Counts
 
@@ -41,8 +40,9 @@ def default_settings(cls: type[Learner]) -> dict[str, Any]:
     required: dict[str, Any] = {
         each.name: None for each in fields(cls) if each.default is MISSING and each.default_factory is MISSING
     }
-    # A default is what the learner did before it had the setting, but for LayerNorm, which some now use by default.
-    return settings_of(cls(**required)) | ({"layer_norm": False} if issubclass(cls, NeuralLearner) else {})
+    # A default is what the learner did before it had the setting, but for these two, which TD3+BC turns on.
+    before = {"layer_norm": False, "averaged_policy": False} if issubclass(cls, TD3BC) else {}
+    return settings_of(cls(**required)) | before
 
 
 def with_current_names(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class RunSettings:
     seeds: TrialCount = 1
     """How many seeds to train."""
     first_seed: Seed = 0
+    """The first seed, from which the others count up."""
     steps: Count | None = None
     """Total steps that each trial should reach; by default the learner's own budget."""
     env: str | None = None
@@ -27,10 +28,13 @@ class RunSettings:
     log_every: Count | None = None
     """Steps in one compiled call and between rows of metrics; by default the learner's own choice."""
     checkpoint_every: Count = 5000
+    """The steps between checkpoints."""
     keep_checkpoints: Count | None = None
-    """By default 3, or what the folder was last told, so that leaving it out never discards more."""
+    """How many of the latest checkpoints to keep; by default 3, or what the folder was last told."""
     rollout_every: Count | None = None
+    """The steps between rollouts in `env` during training; by default there are none."""
     rollout_episodes: Count = 10
+    """The episodes in each of those rollouts."""
     sweep: dict[str, Any] | None = None
     """A list of values for each of some of the learner's settings. Every combination is trained with every seed."""
     trials_at_once: TrialCount | None = None

@@ -1,5 +1,7 @@
 """Check that a learner follows the protocol, so that a mistake in a user's own is named before anything is written."""
 
+import inspect
+import logging
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -8,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError, shortened
@@ -16,6 +19,8 @@ from jaxrl_offline.policies import Policy, forget_traces_of_users_policies
 from jaxrl_offline.pytree import forget_traces_of_users_code
 from jaxrl_offline.settings import validated
 from jaxrl_offline.trials.chunk import for_devices
+
+logger = logging.getLogger(__name__)
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
@@ -44,6 +49,7 @@ def checked_learner(learner: AnyLearner) -> AnyLearner:
     for name in _traced_settings(learner):
         if not all(isinstance(leaf, int | float | np.number) for leaf in jax.tree.leaves(getattr(learner, name))):
             raise _must_be_static(learner, name, "is not a number")
+    _warn_of_unused_losses(cls)
     if learner._runs_users_code():
         forget_traces_of_users_code()
         forget_traces_of_users_policies()
@@ -110,6 +116,23 @@ def _call_each_method(learner: Learner, data: Any) -> None:
             f"{owner}: policy returns a {type(policy).__name__}. Return an instance of a subclass of "
             "jaxrl_offline.Policy, which holds the networks in its fields and defines act."
         )
+    if learner.defines("critic") and isinstance(data, ReplayBuffer):
+        batch = data.batch(jnp.arange(2))
+        if (shape := jnp.shape(learner.critic(state, batch.observations, batch.actions))) != (2,):
+            raise InputError(f"{owner}: critic gives the shape {shape} for 2 rows. It must give one value for each.")
+
+
+def _warn_of_unused_losses(cls: type[Learner]) -> None:
+    """Warn of a loss that overrides none and that nothing calls, as its name is then probably mistaken."""
+    known = {name for base in cls.__mro__ if issubclass(base, Learner) and base.is_shipped() for name in vars(base)}
+    own = [vars(base) for base in cls.__mro__ if not base.__module__.startswith("jaxrl_offline.")]
+    codes = [inspect.unwrap(each).__code__ for members in own for each in members.values() if inspect.isfunction(each)]
+    for code in codes:  # It grows by the code of the functions within functions.
+        codes += filter(inspect.iscode, code.co_consts)
+    losses = sorted(name for name in known if name.endswith("_loss"))
+    used = known.union(*(code.co_names for code in codes))
+    for name in {name for members in own for name in members if name.endswith("_loss")} - used if losses else ():
+        logger.warning("%s.%s is never called. The losses to override are: %s.", cls.__name__, name, ", ".join(losses))
 
 
 def _check_arrays(tree: Any, what: str) -> None:

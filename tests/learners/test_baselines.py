@@ -68,6 +68,14 @@ def test_discrete_cql_passes_over_a_rare_lucky_action_that_dqn_takes():
         assert jo.train(learner, log, steps=500).policy().act(np.zeros(1), jax.random.key(0)) == choice
 
 
+@pytest.mark.parametrize("averaged", [None, False])
+def test_td3_bc_acts_by_its_averaged_actor_unless_told_not_to(averaged):
+    run = jo.train(TINY["td3_bc"].replace(averaged_policy=averaged), random_log("continuous"), steps=2)
+    state = run.state()
+    assert not np.array_equal(*(each.params["layer_1"]["bias"] for each in (state.actor.model, state.target_actor)))
+    assert_close(run.policy().actor, state.actor.model if averaged is False else state.target_actor)
+
+
 def test_td3_bc_moves_its_actor_and_targets_on_every_second_step():
     learner, log = TINY["td3_bc"], random_log("continuous").for_learners()
     states, step = [learner.init(jax.random.key(0), log, None)], jax.jit(learner.step)

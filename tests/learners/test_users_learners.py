@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pydoc
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from jaxrl_offline import user_code
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import static
+from jaxrl_offline.trials.protocol import checked_learner
 from tests.commands import command, json_of
 from tests.logs import TINY, files_in, random_arrays, random_log
 
@@ -262,6 +264,7 @@ def starting_with(extra):
         (stepping(lambda self, state: (state | {"action": jnp.zeros(1, int)}, {})), r"float32\[1\] to int32\[1\]"),
         (stepping(lambda self, state: (state | {"action": jnp.zeros(2)}, {})), r"float32\[1\] to float32\[2\]"),
         ({"measure": lambda self, state, buffer, inputs: {"note": "fine"}}, 'measure\'s metric "note" is a str'),
+        ({"critic": lambda self, state, observations, actions: actions}, r"critic gives the shape \(2, 1\)"),
         ({"finish": lambda self, state, buffer, inputs: None}, "finish changes"),
         (starting_with(lambda key: print), r"init holds a builtin_function_or_method at \['extra'\]"),
         (starting_with(lambda key: key), "holds a random key"),
@@ -272,6 +275,47 @@ def test_a_mistake_is_named_before_anything_is_written(members, cause, tmp_path)
     with pytest.raises(jo.InputError, match=cause):
         jo.train(variant(**members), LOG, steps=1, out=tmp_path / "run")
     assert files_in(tmp_path) == {}
+
+
+@pytest.mark.parametrize("method", ["actor_loss", "critic_loss"])
+@pytest.mark.parametrize(("result", "cause"), [(1.0, "must return a pair"), ((np.ones(8), {}), r"shape \(8,\)")])
+def test_a_loss_that_returns_the_wrong_thing_is_named(method, result, cause):
+    with pytest.raises(jo.InputError, match=cause):
+        jo.train(type("Mistaken", (jo.TD3BC,), {method: lambda *_: result})(hidden=(4,)), LOG)
+
+
+def test_a_loss_that_nothing_calls_is_pointed_out(caplog):
+    class Misnamed(jo.TD3BC):
+        def policy_loss(self, *arguments):
+            return super().actor_loss(*arguments)
+
+        def critic_loss(self, *arguments):
+            return (lambda: self.extra_loss(*arguments))()
+
+        def extra_loss(self, *arguments):
+            return super().critic_loss(*arguments)
+
+    checked_learner(Misnamed())
+    assert caplog.messages == [
+        "Misnamed.policy_loss is never called. The losses to override are: actor_loss, critic_loss."
+    ]
+
+
+def test_an_actor_critics_state_may_be_a_dictionary():
+    learner, batch = TINY["ddpg"], LOG.batch(np.arange(3))
+    state = learner.init(jax.random.key(0), LOG)
+    expected = state.critics.model[0](batch.observations, batch.actions)[:, 0]
+    np.testing.assert_allclose(learner.critic(vars(state), batch.observations, batch.actions), expected)
+    with pytest.raises(jo.InputError, match='no Trainable named "critics"'):
+        learner.critic({"q": state.critics}, batch.observations, batch.actions)
+
+
+def test_help_shows_plain_types_and_what_each_setting_means():
+    text = pydoc.render_doc(jo.IQL) + pydoc.render_doc(jo.train) + pydoc.render_doc(jo.fit_q)
+    assert "expectile: The expectile of" in text
+    assert "gamma: The discount." in text
+    assert "seeds: int = 1" in text
+    assert "FieldInfo" not in text
 
 
 def test_a_budget_is_needed_from_the_learner_or_the_user():
