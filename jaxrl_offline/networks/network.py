@@ -1,6 +1,7 @@
 """Multilayer perceptrons together with their parameters, alone and in ensembles."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
@@ -145,8 +146,11 @@ class NetworkStack(Network):
 
 
 @jax.tree_util.register_pytree_with_keys_class
+@dataclass(init=False)
 class Ensemble:
     """An ensemble is a sequence of networks that each give one number, such as critics. Calling it calls them all."""
+
+    _parts: tuple[Network, ...]
 
     def __init__(self, parts: Iterable[Network]) -> None:
         self._parts = tuple(parts)

@@ -89,6 +89,9 @@ class KeepsNoScaling(KnowsDrip):
     def init(self, key, buffer, inputs):
         return {"unused": jnp.zeros(())}
 
+    def critic(self, state, observations, actions):
+        return jnp.ones(len(actions))
+
 
 @pytest.mark.parametrize(("learner", "estimate"), [(KnowsDrip, pytest.approx(1.75)), (KeepsNoScaling, None)])
 def test_a_users_critic_whose_policy_has_no_scaling(learner, estimate, monkeypatch):

@@ -158,7 +158,7 @@ def test_a_learner_that_cannot_be_imported_is_handed_to_restore(tmp_path, monkey
         jo.restore(tmp_path)
     for given in (Local, Local(gamma=0.9, rate=0.3)):
         restored = jo.restore(tmp_path, learner=given)
-        assert (restored.learner_of(1), action_of(restored, 1)) == (Local(0.9, 0.1), action_of(trained, 1))
+        assert (restored.learner_of(1), action_of(restored, 1)) == (Local(gamma=0.9, rate=0.1), action_of(trained, 1))
     for given, cause in [
         (Local(), "learner.gamma = 0.9, but the given learner has 0.99"),
         (Averaging, "not with"),

@@ -1,6 +1,7 @@
 """A user's flax module in front of a network, in training, in a policy, in a checkpoint and in an export."""
 
 import json
+import re
 
 import chex
 import flax.linen as nn
@@ -97,7 +98,8 @@ def test_every_learner_trains_resumes_and_exports_with_a_users_parts(name, tmp_p
     for (path, old), new in zip(
         jax.tree.leaves_with_path(early.state(1)), jax.tree.leaves(resumed.state(1)), strict=True
     ):
-        assert (old != new).any() or "scaling" in jax.tree_util.keystr(path), path
+        # A target network never drops, so its seed is not read.
+        assert (old != new).any() or re.search("scaling|target.*dropout_seed", jax.tree_util.keystr(path)), path
 
     jo.export(jo.restore(tmp_path / "run"), tmp_path / "policy.jax", trial=1)
     exported = jax.export.deserialize((tmp_path / "policy.jax").read_bytes())

@@ -79,17 +79,21 @@ def test_rare_rewards_evaluate_to_their_mean():
 
 @pytest.mark.slow
 def test_rare_rewards_are_not_played_down_again_at_every_step():
-    rng = np.random.default_rng(15)
-    observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
-    log = jo.from_arrays(
-        observations=observations,
-        next_observations=np.roll(observations, -1, axis=0),
-        actions=np.ones(20_000, int),
-        rewards=rewards,
-        terminated=np.zeros(20_000),
-        time_limit=20,
-    )
-    assert estimate(AlwaysOne(), log, gamma=1) == pytest.approx(20 * rewards.mean(), rel=0.03)
+    def relative_estimate(seed):
+        rng = np.random.default_rng(seed)
+        observations, rewards = rng.normal(size=(20_000, 4)), 100.0 * (rng.random(20_000) < 0.002)
+        log = jo.from_arrays(
+            observations=observations,
+            next_observations=np.roll(observations, -1, axis=0),
+            actions=np.ones(20_000, int),
+            rewards=rewards,
+            terminated=np.zeros(20_000),
+            time_limit=20,
+        )
+        return estimate(AlwaysOne(), log, gamma=1) / (20 * rewards.mean())
+
+    # The fault is a bias. Rounding alone moves a single fit by 2%, so one could not show it to this precision.
+    assert np.mean([relative_estimate(seed) for seed in (15, 16, 17)]) == pytest.approx(1, abs=0.03)
 
 
 def test_refits_resample_whole_groups():
