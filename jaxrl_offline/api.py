@@ -26,7 +26,9 @@ from jaxrl_offline.learners import (
     CQL,
     DDPG,
     DQN,
+    EDAC,
     FQI,
+    FQL,
     IQL,
     LEARNERS,
     MBS,
@@ -37,6 +39,7 @@ from jaxrl_offline.learners import (
     DiscreteBCQ,
     Learner,
     ModelBased,
+    ReBRAC,
 )
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
@@ -63,8 +66,10 @@ __all__ = [
     "CQL",
     "DDPG",
     "DQN",
+    "EDAC",
     "FQE",
     "FQI",
+    "FQL",
     "IQL",
     "LEARNERS",
     "MBS",
@@ -105,6 +110,7 @@ __all__ = [
     "Overlap",
     "Policy",
     "QFunction",
+    "ReBRAC",
     "ReplayBuffer",
     "Rollout",
     "Run",

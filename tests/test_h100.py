@@ -33,6 +33,7 @@ VARIANTS = {
 ALLOWED_IN_A_STEP = {
     "causal": ({"while"}, 3),  # The passes forward and back through time, in a loop over blocks of episodes.
     "td3_bc": ({"conditional"}, 1),  # It skips the actor's gradient, which saves more kernels than it costs.
+    "rebrac": ({"conditional"}, 1),
 }
 
 

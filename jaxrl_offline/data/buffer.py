@@ -50,6 +50,10 @@ class Batch(PyTreeNode):
     """In an n-step batch, the rewards of the following steps, with 0 past the episode's end."""
     steps: Int[Array, " batch"] | None = None
     """In an n-step batch, how many steps each transition spans."""
+    next_actions: Float[Array, "batch action"] | None = None
+    """If they were asked for, the logged actions at the next observations."""
+    has_next_action: Bool[Array, " batch"] | None = None
+    """False where the log holds no next action, as at an episode's end."""
 
     def backup(self, gamma: float, next_values: Float[Array, " batch"]) -> Float[Array, " batch"]:
         """Return the Bellman target. Only a termination stops bootstrapping; a time-out does not."""
@@ -200,12 +204,15 @@ class ReplayBuffer(PyTreeNode):
         episodes = episodes_of(draws, ends)
         return self.first_rows[episodes] + (draws - ends[episodes]) % self.episode_lengths[episodes]
 
-    def batch(self, rows: Int[Array, " batch"], n_step: int = 1) -> Batch:
-        """Return the transitions that start at the given rows, each of up to `n_step` steps of one episode."""
+    def batch(self, rows: Int[Array, " batch"], n_step: int = 1, next_actions: bool = False) -> Batch:
+        """Return the transitions that start at the given rows, each of up to `n_step` steps of one episode.
+
+        With `next_actions`, the batch also holds the logged action that follows each.
+        """
         last, later_rewards, steps = rows, None, None
         if n_step > 1:
             later = rows[:, None] + jnp.arange(1, n_step)
-            reached = jnp.cumprod(self._continues(rows, later), axis=1, dtype=jnp.int32)
+            reached = jnp.cumprod(self._continues(rows, later) & _take(self.has_target, later), axis=1, dtype=jnp.int32)
             later_rewards = reached * _take(self.rewards, later) / self.scaling.signed_reward_unit
             last = rows + reached.sum(axis=1)
             steps = 1 + last - rows
@@ -224,15 +231,17 @@ class ReplayBuffer(PyTreeNode):
             next_allowed=self.scaling.allowed(_take(self.next_observations, last)),
             later_rewards=later_rewards,
             steps=steps,
+            next_actions=self.action_space.encode(_take(self.actions, last + 1)) if next_actions else None,
+            has_next_action=self._continues(rows, last[:, None] + 1)[:, 0] if next_actions else None,
         )
 
     def _continues(self, rows: Int[Array, " batch"], later: Int[Array, "batch later"]) -> Bool[Array, "batch later"]:
-        """Return whether each of the `later` rows carries on from the one before it, and can be bootstrapped from."""
+        """Return whether each of the `later` rows carries on from the one before it."""
         arrived, observed = _take(self.next_observations, later - 1), _take(self.observations, later)
         # Rows can be missing within an episode, and an online agent's buffer marks no time-outs.
         unbroken = jnp.isclose(arrived, observed, rtol=1e-4, atol=1e-6, equal_nan=True).all(axis=-1)
         ongoing = ~_take(self.terminated, later - 1) & (later < self._ends(rows)[:, None])
-        return unbroken & ongoing & _take(self.has_target, later)
+        return unbroken & ongoing
 
     def _ends(self, rows: Int[Array, " batch"]) -> Int[Array, " batch"]:
         """Return, for each row, the first later row that surely belongs to another episode."""

@@ -13,10 +13,13 @@ from jaxrl_offline.learners.cql import CQL
 from jaxrl_offline.learners.ddpg import DDPG
 from jaxrl_offline.learners.discrete_bcq import DiscreteBCQ
 from jaxrl_offline.learners.dqn import DQN
+from jaxrl_offline.learners.edac import EDAC
 from jaxrl_offline.learners.fqi import FQI
+from jaxrl_offline.learners.fql import FQL
 from jaxrl_offline.learners.iql import IQL
 from jaxrl_offline.learners.mbs import MBS
 from jaxrl_offline.learners.model_based import ModelBased
+from jaxrl_offline.learners.rebrac import ReBRAC
 from jaxrl_offline.learners.spibb import SPIBB
 from jaxrl_offline.learners.td3_bc import TD3BC
 from jaxrl_offline.learners.vae_bc import VAEBC
@@ -25,7 +28,10 @@ from jaxrl_offline.user_code import find, is_reference, name_of
 
 _SHIPPED: dict[str, type[Learner]] = {
     learner.name: learner
-    for learner in (BC, BCQ, BCQL, Causal, CQL, DDPG, DiscreteBCQ, DQN, FQI, IQL, MBS, ModelBased, SPIBB, TD3BC, VAEBC)
+    for learner in (
+        *(BC, BCQ, BCQL, Causal, CQL, DDPG, DiscreteBCQ, DQN, EDAC),
+        *(FQI, FQL, IQL, MBS, ModelBased, ReBRAC, SPIBB, TD3BC, VAEBC),
+    )
 }
 LEARNERS = dict(_SHIPPED)
 """The learners that have a short name. Any other goes by `MODULE:CLASS`. FQE is absent, as it learns no policy."""

@@ -13,15 +13,15 @@ from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.learners.base import Metrics
 from jaxrl_offline.learners.greedy import GreedyPolicy, QState, logged_values, only_allowed
 from jaxrl_offline.learners.neural import Loss, TargetNetworkLearner, in_chosen_precision
-from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
+from jaxrl_offline.learners.reward_scaling import RewardScalingLearner, with_reward_unit
 from jaxrl_offline.networks import Network
 from jaxrl_offline.policies import Policy
-from jaxrl_offline.settings import NonNegative, Positive, static
+from jaxrl_offline.settings import NonNegative, Positive
 
 PENALTY_WEIGHT = 1.0
 
 
-class DiscreteCQL(TargetNetworkLearner[QState]):
+class DiscreteCQL(TargetNetworkLearner[QState], RewardScalingLearner[QState]):
     """This is the part of `CQL` that serves discrete actions (Kumar, Zhou, Tucker and Levine, 2020)."""
 
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete",)
@@ -30,17 +30,12 @@ class DiscreteCQL(TargetNetworkLearner[QState]):
     learning_rate: Positive = 3e-4
     penalty_weight: NonNegative | None = None
     """The weight of the penalty (the paper's alpha). By default 1 for discrete actions and 5 for continuous ones."""
-    reward_scaling: RewardScaling = static("rms")
-    """Rescales rewards to a root mean square of 1 (`rms`), to returns 1,000 apart (`return_span`), or not."""
 
     def default_steps(self) -> int:
         return 50_000
 
-    def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        return with_checked_reward_unit(super().prepared(buffer), self.reward_scaling)
-
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> QState:
-        buffer = with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling))
+        buffer = self.with_scaled_rewards(buffer)
         q = self.make_network(key, buffer, buffer.action_space.size, normalized=True)
         return QState(buffer.scaling, self.trainable(q), target_q=q)
 

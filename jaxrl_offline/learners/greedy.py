@@ -19,6 +19,14 @@ def only_allowed(
     return scores if allowed is None else jnp.where(allowed, scores, -jnp.inf)
 
 
+def best_allowed(
+    scores: Float[Array, "*batch labels"], allowed: Bool[Array, "*batch labels"] | None
+) -> Float[Array, "*batch labels"]:
+    """Return 1 for the allowed action with the highest score and 0 for the others."""
+    best = jax.nn.one_hot(only_allowed(scores, allowed).argmax(axis=-1), scores.shape[-1])
+    return best if allowed is None else best * allowed
+
+
 def logged_values(q_values: Float[Array, "*batch labels"], actions: Float[Array, "*batch labels"]) -> Array:
     """Return the value of each row's own action, which is one-hot."""
     chex.assert_equal_shape([q_values, actions])
@@ -43,9 +51,7 @@ class GreedyPolicy(LabelledPolicy):
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         """Return 1 for the best action and 0 for the others, or 0 for all where none is allowed."""
         features, allowed = self.scaling.standardize(observation), self.scaling.allowed(jnp.asarray(observation))
-        scores = self.scores(features, allowed)
-        best = jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1])
-        return best if allowed is None else best * allowed
+        return best_allowed(self.scores(features, allowed), allowed)
 
 
 class QState(PyTreeNode):

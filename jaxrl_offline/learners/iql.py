@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.base import Metrics
+from jaxrl_offline.learners.greedy import best_allowed
 from jaxrl_offline.learners.neural import ActorCriticLearner, Loss, bellman_loss, in_chosen_precision, loss_key
-from jaxrl_offline.learners.reward_scaling import RewardScaling, reward_unit, with_checked_reward_unit, with_reward_unit
+from jaxrl_offline.learners.reward_scaling import RewardScalingLearner, with_reward_unit
 from jaxrl_offline.networks import Ensemble, Network, Trainable
+from jaxrl_offline.policies import LabelledPolicy, Policy, takes_rows
 from jaxrl_offline.pytree import PyTreeNode
 from jaxrl_offline.settings import Count, Level, NonNegative, Positive, static
 
@@ -35,10 +38,43 @@ class GaussianActor(PyTreeNode):
     mean: Network
     log_std: Float[Array, " action"]
 
-    def log_density(self, observations: Array, actions: Array) -> Float[Array, " batch"]:
-        """Return the log density of each action, in the networks' units."""
+    def log_likelihoods(self, batch: Batch) -> Float[Array, " batch"]:
+        """Return the log density of each logged action, in the networks' units."""
         std = jnp.exp(jnp.clip(self.log_std, *LOG_STD_RANGE))
-        return norm.logpdf(actions, jnp.tanh(self.mean(observations)), std).sum(axis=-1)
+        return norm.logpdf(batch.actions, jnp.tanh(self.mean(batch.observations)), std).sum(axis=-1)
+
+    def policy(self, scaling: Scaling) -> Policy:
+        """Return the policy that takes the mean."""
+        return ActorPolicy(scaling, self.mean)
+
+
+class CategoricalActor(PyTreeNode):
+    """This actor is a softmax over the allowed discrete actions."""
+
+    logits: Network
+
+    def log_likelihoods(self, batch: Batch) -> Float[Array, " batch"]:
+        """Return the log probability of each logged action."""
+        return -optax.softmax_cross_entropy(self.logits(batch.observations), batch.actions, where=batch.allowed)
+
+    def policy(self, scaling: Scaling) -> Policy:
+        """Return the policy that takes the likeliest action."""
+        return ModePolicy(scaling, self.logits)
+
+
+class ModePolicy(LabelledPolicy):
+    """This policy always takes the allowed action that its actor finds likeliest."""
+
+    actor: Network
+
+    @takes_rows()
+    def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
+        """Return 1 for the likeliest action and 0 for the others, or 0 for all where none is allowed."""
+        allowed = self.scaling.allowed(jnp.asarray(observation))
+        return best_allowed(self.actor(self.scaling.standardize(observation)), allowed)
+
+
+Actor: TypeAlias = GaussianActor | CategoricalActor
 
 
 class IQLState(PyTreeNode):
@@ -46,16 +82,16 @@ class IQLState(PyTreeNode):
 
     scaling: Scaling
     value: Trainable[Network]
-    actor: Trainable[GaussianActor]
+    actor: Trainable[Actor]
     critics: Trainable[Ensemble]
     target_critics: Ensemble
 
 
-class IQL(ActorCriticLearner[IQLState]):
+class IQL(ActorCriticLearner[IQLState], RewardScalingLearner[IQLState]):
     """Implicit Q-learning clones the actions that beat their state's value (Kostrikov, Nair and Levine, 2022)."""
 
     name: ClassVar[str] = "iql"
-    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     chunk_steps: ClassVar[int] = 200
 
     learning_rate: Positive = 3e-4
@@ -67,20 +103,16 @@ class IQL(ActorCriticLearner[IQLState]):
     """The cap on that weight."""
     actor_decay_steps: Count | None = static(None)
     """If set, the actor's learning rate falls to zero along a cosine over this many steps, and then starts again."""
-    reward_scaling: RewardScaling = static("rms")
-    """Rescales rewards to a root mean square of 1 (`rms`), to returns 1,000 apart (`return_span`), or not."""
 
     def default_steps(self) -> int:
         return self.actor_decay_steps or 100_000
 
-    def prepared(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        return with_checked_reward_unit(super().prepared(buffer), self.reward_scaling)
-
     def init(self, key: PRNGKeyArray, buffer: ReplayBuffer, inputs: None = None) -> IQLState:
-        buffer = with_reward_unit(buffer, reward_unit(buffer, self.reward_scaling))
+        buffer = self.with_scaled_rewards(buffer)
         keys, action_size = jax.random.split(key, 2 + self.critics), buffer.action_space.size
         value = self.make_network(keys[0], buffer, 1, normalized=True)
-        actor = GaussianActor(self.make_network(keys[1], buffer, action_size), jnp.zeros(action_size))
+        network, discrete = self.make_network(keys[1], buffer, action_size), isinstance(buffer.action_space, Discrete)
+        actor: Actor = CategoricalActor(network) if discrete else GaussianActor(network, jnp.zeros(action_size))
         critics = self.make_critics(keys[2:], buffer)
         return IQLState(buffer.scaling, self.trainable(value), self.trainable(actor), self.trainable(critics), critics)
 
@@ -109,12 +141,12 @@ class IQL(ActorCriticLearner[IQLState]):
         loss = batch.mean_over_targets(expectile_losses(self.advantages(value, state, batch), self.expectile))
         return loss, {"value_loss": loss}
 
-    def actor_loss(self, actor: GaussianActor, state: IQLState, batch: Batch, key: PRNGKeyArray) -> Loss:
-        """Return minus the logged actions' log density, weighted by their exponentiated advantages."""
+    def actor_loss(self, actor: Actor, state: IQLState, batch: Batch, key: PRNGKeyArray) -> Loss:
+        """Return minus the logged actions' log likelihood, weighted by their exponentiated advantages."""
         advantages = self.advantages(state.value.model, state, batch)
         weights = jnp.minimum(jnp.exp(self.inverse_temperature * advantages), self.max_weight)
         # The critics are never fitted to a row without a target, so its advantage is a guess.
-        loss = -batch.mean_over_targets(weights * actor.log_density(batch.observations, batch.actions))
+        loss = -batch.mean_over_targets(weights * actor.log_likelihoods(batch))
         return loss, {"actor_loss": loss}
 
     def critic_loss(self, critics: Ensemble, state: IQLState, batch: Batch, key: PRNGKeyArray) -> Loss:
@@ -122,8 +154,8 @@ class IQL(ActorCriticLearner[IQLState]):
         targets = batch.backup(self.gamma, state.value.model(batch.next_observations)[:, 0])
         return bellman_loss(critics, batch, targets, state.scaling)
 
-    def policy(self, state: IQLState) -> ActorPolicy:
-        return ActorPolicy(state.scaling, state.actor.model.mean)
+    def policy(self, state: IQLState) -> Policy:
+        return state.actor.model.policy(state.scaling)
 
     def _actor_decay(self, updates_done: Array) -> ArrayLike:
         if not self.actor_decay_steps:

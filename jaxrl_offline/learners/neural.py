@@ -178,13 +178,13 @@ class TargetNetworkLearner(TDLearner[State]):
 
 
 class ActorCriticLearner(TargetNetworkLearner[State]):
-    """An actor-critic learns an ensemble of Q functions of continuous actions, which it keeps as `state.critics`.
+    """An actor-critic learns an ensemble of Q functions that take an action, which it keeps as `state.critics`.
 
-    Inside the networks, actions lie in [-1, 1].
+    Inside the networks, continuous actions lie in [-1, 1], and discrete ones are one-hot.
     """
 
     critics: EnsembleSize = static(2)
-    """The number of critics of continuous actions. Where the paper takes the lower of two, it is the lowest of all."""
+    """The number of critics. Where the paper takes the lower of two, it is the lowest of all."""
 
     def make_critics(self, keys: PRNGKeyArray, buffer: ReplayBuffer) -> Ensemble:
         """Make one critic for each key. `critics(observations, actions)` has a leading axis over them."""
@@ -219,6 +219,11 @@ def bellman_loss(critics: Ensemble, batch: Batch, targets: Float[Array, " batch"
     chex.assert_shape(q_values, (len(critics), *targets.shape))
     error = batch.mean_over_targets((q_values - targets) ** 2).sum()
     return error, {"critic_loss": error, "logged_q": q_values.mean() * scaling.signed_reward_unit}
+
+
+def relative_mean(q_values: Float[Array, " batch"]) -> Float[Array, ""]:
+    """Return the values' mean divided by their mean size, which counts as a constant, to cancel their unit."""
+    return q_values.mean() / jax.lax.stop_gradient(jnp.maximum(jnp.abs(q_values).mean(), 1e-6))
 
 
 def loss_key(key: PRNGKeyArray, number: int = 0) -> PRNGKeyArray:

@@ -139,10 +139,14 @@ class NetworkStack(Network):
         return jax.tree.map(lambda array: array[position], Network(**vars(self)))
 
     def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "members *batch outputs"]:
-        return jax.vmap(lambda member: member(*inputs))(Network(**vars(self)))
+        return self.map(lambda member: member(*inputs))
+
+    def map(self, function: Callable[[Network], Tree]) -> Tree:
+        """Apply a function to all members at once."""
+        return jax.vmap(function)(Network(**vars(self)))
 
     def after_seeing(self, observations: Array | None) -> Self:
-        return type(self)(**vars(jax.vmap(lambda member: member.after_seeing(observations))(Network(**vars(self)))))
+        return type(self)(**vars(self.map(lambda member: member.after_seeing(observations))))
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -163,8 +167,13 @@ class Ensemble:
         return cls([NetworkStack(**vars(jax.vmap(make)(keys)))])
 
     def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "members ..."]:
-        values = [(part(*inputs)[..., 0], isinstance(part, NetworkStack)) for part in self._parts]
-        return jnp.concatenate([each if stacked else each[None] for each, stacked in values])
+        return self.map(lambda member: member(*inputs)[..., 0])
+
+    def map(self, function: Callable[[Network], Array]) -> Float[Array, "members ..."]:
+        """Apply a function to each member, and stack the results."""
+        if isinstance(members := self._members, NetworkStack):
+            return members.map(function)
+        return jnp.stack([function(member) for member in members])
 
     def __len__(self) -> int:
         return len(self._members)

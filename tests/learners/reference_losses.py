@@ -4,16 +4,24 @@ Each takes the parameters `nets`, an unchanging copy `fixed` for what a paper ho
 and the random numbers that the learner drew.
 """
 
+from itertools import permutations
+
 import numpy as np
 from scipy import special, stats
 
 GAMMA = 0.9
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "gelu": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+}
 
 
 def mlp(network, *inputs):
     values = np.concatenate(inputs, axis=-1)
     for index in range(sum(name.startswith("layer") for name in network.params)):
-        values, layer = np.maximum(values, 0) if index else values, network.params[f"layer_{index}"]
+        values = ACTIVATIONS[network.module.activation](values) if index else values
+        layer = network.params[f"layer_{index}"]
         if norm := network.params.get(f"norm_{index}"):
             scores = (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + 1e-6)
             values = scores * norm["scale"] + norm["bias"]
@@ -128,12 +136,18 @@ def iql(nets, fixed, batch, draws):
     advantages = advantages_of(nets, batch)
     weights = np.exp(3 * advantages)
     assert weights.min() < 1 < 1.2 < weights.max(), "both sides of the expectile and of the cap must be in the batch"
-    density = stats.norm.pdf(batch.actions, np.tanh(mlp(actor.mean, batch.observations)), np.exp(actor.log_std))
+    if hasattr(actor, "logits"):
+        density = special.softmax(mlp(actor.logits, batch.observations), axis=1) ** batch.actions
+    else:
+        density = stats.norm.pdf(batch.actions, np.tanh(mlp(actor.mean, batch.observations)), np.exp(actor.log_std))
     return {
         "value_loss": mean(batch, np.abs(0.7 - (advantages < 0)) * advantages**2),
         "actor_loss": -mean(batch, np.minimum(weights, 1.2) * np.log(density.prod(axis=1))),
         "critic_loss": bellman(nets["critics"], batch, q_of_state(value, batch.next_observations)),
     }
+
+
+iql_discrete = iql
 
 
 def advantages_of(nets, batch):
@@ -195,4 +209,66 @@ def cql_continuous(nets, fixed, batch, draws):
         "actor_q": lower(nets["critics"], batch.observations, own[:, 0]).mean(),
         "entropy_bonus": np.exp(nets["log_entropy_weight"]) * entropy,
         "entropy_gap": nets["log_entropy_weight"] * (entropy + 2),
+    }
+
+
+def rebrac(nets, fixed, batch, draws):
+    """The batch is two whole episodes of 12 steps, in order."""
+    noisy = np.tanh(mlp(nets["target_actor"], batch.next_observations)) + np.clip(0.8 * draws[0], -0.9, 0.9)
+    next_actions = np.clip(noisy, -1, 1)
+    distances = np.linalg.norm(next_actions - np.roll(batch.actions, -1, axis=0), axis=1) ** 2
+    distances[[11, 23]] = 0
+    next_values = lower(nets["target_critics"], batch.next_observations, next_actions) - 2 * distances
+
+    def values(nets):
+        return lower(nets["critics"], batch.observations, np.tanh(mlp(nets["actor"], batch.observations)))
+
+    errors = np.tanh(mlp(nets["actor"], batch.observations)) - batch.actions
+    return {
+        "critic_loss": bellman(nets["critics"], batch, next_values),
+        "cloning_loss": np.mean(np.linalg.norm(errors, axis=1) ** 2),
+        "relative_value": values(nets).mean() / np.abs(values(fixed)).mean(),
+    }
+
+
+def edac(nets, fixed, batch, draws):
+    next_noise, own_noise = draws
+    following, next_density = squashed(nets["actor"], batch.next_observations, next_noise)
+    weight, critics = np.exp(nets["log_entropy_weight"]), list(nets["critics"])
+    next_values = lower(nets["target_critics"], batch.next_observations, following[:, 0])
+
+    def direction(critic):
+        """By complex steps, which are exact to rounding."""
+        slopes = np.stack([q(critic, batch.observations, batch.actions + 1e-20j * axis).imag for axis in np.eye(2)], 1)
+        return slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
+
+    cosines = [(first * second).sum(axis=1) for first, second in permutations(map(direction, critics), 2)]
+    own, own_density = squashed(nets["actor"], batch.observations, own_noise)
+    entropy = -np.log(own_density).mean()
+    return {
+        "critic_loss": bellman(critics, batch, next_values - weight * np.log(next_density[:, 0])),
+        "similarity": sum(cosines).mean() / (len(critics) - 1),
+        "actor_q": lower(critics, batch.observations, own[:, 0]).mean(),
+        "entropy_bonus": weight * entropy,
+        "entropy_gap": nets["log_entropy_weight"] * (entropy + 2),
+    }
+
+
+def fql(nets, fixed, batch, draws):
+    start, times, next_noise, noise = draws
+    predicted = mlp(nets["velocity"], batch.observations, start + times * (batch.actions - start), times)
+    taught = noise
+    for time in (0, 1 / 3, 2 / 3):
+        taught = taught + mlp(nets["velocity"], batch.observations, taught, np.full_like(times, time)) / 3
+
+    def values(critics, actor, observations, noise):
+        return np.array([q(each, observations, np.clip(mlp(actor, observations, noise), -1, 1)) for each in critics])
+
+    following = values(nets["target_critics"], nets["actor"], batch.next_observations, next_noise)
+    own, held = (values(each["critics"], each["actor"], batch.observations, noise).mean(0) for each in (nets, fixed))
+    return {
+        "flow_loss": np.mean((predicted - (batch.actions - start)) ** 2),
+        "critic_loss": bellman(nets["critics"], batch, 0.25 * following.min(axis=0) + 0.75 * following.mean(axis=0)),
+        "distillation_loss": np.mean((mlp(nets["actor"], batch.observations, noise) - np.clip(taught, -1, 1)) ** 2),
+        "relative_value": own.mean() / np.abs(held).mean(),
     }

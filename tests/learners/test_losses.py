@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners import cql, td3_bc, vae
+from jaxrl_offline.learners import fql, sac, td3, vae
 from jaxrl_offline.networks import Trainable
 from tests.learners import reference_losses
 from tests.logs import random_arrays
@@ -54,6 +54,33 @@ CASES = {
     "iql": (
         jo.IQL(**SMALL, max_weight=1.2),
         {"value_loss": ("value", 1), "actor_loss": ("actor", 1), "critic_loss": ("critics", 1)},
+    ),
+    "iql_discrete": (
+        jo.IQL(**SMALL, max_weight=1.2),
+        {"value_loss": ("value", 1), "actor_loss": ("actor", 1), "critic_loss": ("critics", 1)},
+    ),
+    "rebrac": (
+        jo.ReBRAC(**SMALL, actor_every=1, target_noise=0.8, target_noise_clip=0.9, actor_penalty=0.3, critic_penalty=2),
+        {"critic_loss": ("critics", 1), "cloning_loss": ("actor", 0.3), "relative_value": ("actor", -1)},
+    ),
+    "edac": (
+        jo.EDAC(**SMALL, actor_learning_rate=0.0, critics=3, diversity_weight=0.7, activation="tanh"),
+        {
+            "critic_loss": ("critics", 1),
+            "similarity": ("critics", 0.7),
+            "actor_q": ("actor", -1),
+            "entropy_bonus": ("actor", -1),
+            "entropy_gap": ("log_entropy_weight", 1),
+        },
+    ),
+    "fql": (
+        jo.FQL(**SMALL, flow_steps=3, distillation_weight=3, min_weight=0.25),
+        {
+            "flow_loss": ("velocity", 1),
+            "critic_loss": ("critics", 1),
+            "distillation_loss": ("actor", 3),
+            "relative_value": ("actor", -1),
+        },
     ),
     "cql_discrete": (jo.CQL(**SMALL), {"critic_loss": ("q", 1), "penalty": ("q", 1)}),
     "cql_continuous": (
@@ -106,7 +133,7 @@ def one_step(case):
 
     shapes = jax.eval_shape(learner.init, jax.random.key(0), log.for_learners(), None)
     state = jax.tree.map_with_path(scrambled, shapes).replace(scaling=log.scaling)
-    if case == "iql":  # Centres the advantages, so that both signs occur.
+    if case.startswith("iql"):  # Centres the advantages, so that both signs occur.
         batch, nets = in_float64(log.batch(np.arange(ROWS))), networks_of(state)
         state.value.model.params["layer_1"]["bias"] += np.median(reference_losses.advantages_of(nets, batch))
 
@@ -121,8 +148,9 @@ def one_step(case):
     with (
         patch.object(jax.random, "uniform", uniform),
         patch.object(vae, "normal_draws", normal),
-        patch.object(td3_bc, "normal_draws", normal),
-        patch.object(cql, "normal_draws", normal),
+        patch.object(td3, "normal_draws", normal),
+        patch.object(sac, "normal_draws", normal),
+        patch.object(fql, "normal_draws", normal),
         patch.object(jo.ReplayBuffer, "sample_rows", lambda *_: np.arange(ROWS)),
     ):
         after, metrics = jax.jit(lambda state: learner.step(jax.random.key(0), state, log, None))(state)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_offline as jo
-from jaxrl_offline.learners.td3_bc import gradient_if
+from jaxrl_offline.learners.td3 import gradient_if
 from jaxrl_offline.platforms import FORCING_VARIABLE
 from jaxrl_offline.trials import footprint
 from jaxrl_offline.trials.batch import TrialBatch
