@@ -10,7 +10,7 @@ from jaxrl_offline.learners.tabular import TabularLearner
 
 DISCRETE = [name for name, learner in jo.LEARNERS.items() if "discrete" in learner.action_kinds]
 TABULAR = [name for name in DISCRETE if issubclass(jo.LEARNERS[name], TabularLearner)]
-NEURAL = [name for name in DISCRETE if name not in (*TABULAR, "causal", "bc")]
+NEURAL = [name for name in DISCRETE if name not in (*TABULAR, "causal", "bc", "iql")]
 
 
 def vault_log():
@@ -54,6 +54,13 @@ def test_values_and_choices_heed_what_is_allowed(name):
     for nothing_allowed in (dict.fromkeys(rows, 0), np.zeros(5)):
         with pytest.raises(jo.InputError, match="none of the logged actions"):
             policy.act(nothing_allowed, jax.random.key(0))
+
+
+def test_iql_plans_ahead_and_heeds_what_is_allowed():
+    table = vault_log()
+    learner = jo.IQL(hidden=(16,), gamma=1, learning_rate=0.01, target_rate=0.05, batch_size=64)
+    policy = jo.train(learner, jo.load_dataset(table, episode_end="terminal"), steps=600).policy()
+    assert jo.predict(policy, table[:4])["action"].to_pylist() == ["sneak", "leave", "sneak", "grab"]
 
 
 def test_cloning_heeds_what_is_allowed():

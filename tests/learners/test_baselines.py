@@ -9,6 +9,7 @@ from jaxrl_offline.data.episodes import episode_returns
 from tests.corridor import STATES, corridor_log, value_iteration
 from tests.logs import TINY, assert_close, one_step_log, random_log
 
+KEY = jax.random.key(0)
 SMALL = {"hidden": (32,), "batch_size": 64, "learning_rate": 3e-3}
 
 
@@ -28,6 +29,8 @@ def uphill_log():
         (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3, penalty_weight=1), 0.25, 1),  # More than cloning.
         (jo.CQL(**SMALL, actor_learning_rate=3e-3, penalty_samples=3, penalty_weight=0), 5, 15),
         (jo.TD3BC(**SMALL, value_weight=0.002), 0.05, 1),
+        # Q is linear, so the slope of its relative value is 1 / move. The penalty's is 500 x move, in tenths.
+        (jo.ReBRAC(**SMALL, actor_penalty=250), 10 * 500**-0.5 - 0.1, 10 * 500**-0.5 + 0.1),
         (jo.DDPG(**SMALL), 5, 15),
     ],
     ids=lambda value: getattr(value, "name", ""),
@@ -36,6 +39,39 @@ def test_how_far_each_moves_from_the_logged_actions(learner, least, most):
     policy = jo.train(learner, uphill_log(), steps=1500).policy()
     offsets = policy.act(np.array([[1000.0], [1005.0]]), jax.random.key(0))[:, 0] - np.array([5, 9])
     assert ((least <= offsets) & (offsets <= most)).all(), offsets
+
+
+@pytest.mark.slow
+def test_flow_q_learning_keeps_both_good_modes_where_cloning_takes_the_bad_middle():
+    def reward(observations, actions):  # The best is 1.
+        return np.exp(-(((np.abs(actions - 0.2 * observations) - 0.6) / 0.15) ** 2) / 2)
+
+    rng = np.random.default_rng(1)
+    observations = rng.uniform(-1, 1, 4000)
+    actions = np.clip(0.2 * observations + rng.choice([-0.6, 0.6], 4000) + rng.normal(0, 0.15, 4000), -1, 1)
+    log = one_step_log(observations, actions, reward(observations, actions), action_bounds=(-1, 1))
+    cloned, flowed = (
+        jo.train(cls(**SMALL | {"hidden": (32, 32)}), log, steps=2000).policy().act(log.observations, KEY)[:, 0]
+        for cls in (jo.BC, jo.FQL)
+    )
+    assert reward(observations, cloned).mean() < 0.1 < log.rewards.mean() < 0.9 < reward(observations, flowed).mean()
+    assert np.mean(flowed > 0.2 * observations) == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.slow
+def test_edacs_critics_disagree_away_from_the_log_and_more_so_than_sac_ns():
+    rng = np.random.default_rng(0)
+    observations = rng.uniform(-1, 1, 2000)
+    actions = np.stack([observations, -observations], axis=1) / 2  # They lie on a line, and tell nothing across it.
+    log = one_step_log(observations, actions, np.cos(observations), action_bounds=([-1, -1], [1, 1]))
+    run = jo.train(jo.EDAC(**SMALL, critics=4), log, steps=800, sweep={"diversity_weight": [0, 1]})
+    batch = log.batch(np.arange(200))
+    sac_n, edac = (
+        [critics(batch.observations, batch.actions + move).std(axis=0).mean() for move in (0, 0.4)]
+        for critics in (run.state(0).critics.model, run.state(1).critics.model)
+    )
+    assert edac[1] > 5 * edac[0]
+    assert edac[1] > sac_n[1] > sac_n[0]
 
 
 def test_binned_dqn_takes_the_centre_of_the_best_bin_in_each_dimension():

@@ -1,0 +1,6 @@
+# EDAC sized for a small task. Pass --data, and --env if there is a simulator.
+learner:
+  name: edac
+  hidden: [64, 64]
+seeds: 8
+steps: 50000
