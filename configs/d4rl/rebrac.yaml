@@ -5,6 +5,7 @@ learner:
   name: rebrac
   hidden: [256, 256, 256]
   batch_size: 1024
+  averaged_policy: false
   actor_penalty: 0.01
   critic_penalty: 0.01
   reward_scaling: none

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from jaxrl_offline.runs.run import Run
 
 _LEARNERS = (
-    "bcq, discrete_bcq, td3_bc, iql, cql, fqi, causal; the baselines bc, vae_bc, ddpg and dqn; the tabular "
-    "model_based, bcql, spibb and mbs; or MODULE:CLASS for a learner of your own."
+    "rebrac, td3_bc, iql, fql, edac, bcq, discrete_bcq, cql, fqi, causal; the baselines bc, vae_bc, ddpg and dqn; "
+    "the tabular model_based, bcql, spibb and mbs; or MODULE:CLASS for a learner of your own."
 )
 
 
