@@ -12,7 +12,7 @@ from pydantic import model_validator
 
 from jaxrl_offline import __version__
 from jaxrl_offline.data.buffer import ReplayBuffer
-from jaxrl_offline.data.episodes import time_limit
+from jaxrl_offline.data.episodes import logged_value, time_limit
 from jaxrl_offline.data.fingerprints import Sketch, fingerprint
 from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.data.inspection import RARE_ACTION_ROWS
@@ -64,6 +64,8 @@ class DataRecord:
     """The layout of the learner's prepared data: one for each group of the sweep, or one for all."""
     older_sizes: dict[str, Any] | None = None
     """What earlier versions recorded in place of layouts."""
+    mean_return: float | None = None
+    """The undiscounted return of the log's whole episodes. None if they are cut short, and in older runs."""
 
     @classmethod
     def of(cls, buffer: ReplayBuffer) -> Self:
@@ -80,6 +82,7 @@ class DataRecord:
             part_of=buffer.part_of,
             outlier_columns=buffer.scaling.outlier_columns,
             common_labels=_common_labels(buffer),
+            mean_return=logged_value(buffer, 1.0, time_limit(buffer)),
         )
 
     def same_log_as(self, other: "DataRecord") -> bool:
