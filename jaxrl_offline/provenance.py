@@ -33,9 +33,9 @@ class Provenance:
     """Provenance is what a policy knows of the run that it was taken from."""
 
     fingerprints: tuple[str, ...]
-    """The fingerprints of its training log, and of any log that `improve` split to get that one."""
-    sketch: Sketch | None
-    """A sample of hashes, by which the training episodes are recognised inside another log."""
+    """The fingerprints of its training logs, and of any log that `improve` split to get one of those."""
+    sketches: tuple[Sketch, ...]
+    """A sample of hashes from each training log, by which its episodes are recognised inside another."""
     verdict: Verdict | None = None
     """None unless the run is `improve`'s."""
     digest: str | None = None

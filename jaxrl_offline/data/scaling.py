@@ -1,7 +1,8 @@
 """Scaling between the user's units and the networks'. It is fitted with the buffer and saved with the policy."""
 
-from typing import Self
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -139,6 +140,20 @@ class Scaling(PyTreeNode):
             return None
         first = len(self.schema.observations)
         return observations[..., first : first + self.action_space.size] == 1
+
+
+def scaling_in(tree: Any) -> Scaling | None:
+    """Return the first scaling that a pytree holds, such as a policy or a learner's state."""
+    return next(filter(_is_scaling, jax.tree.leaves(tree, is_leaf=_is_scaling)), None)
+
+
+def with_scaling(tree: Any, scaling: Scaling) -> Any:
+    """Return a pytree, such as a learner's prepared data, with `scaling` in place of each one that it holds."""
+    return jax.tree.map(lambda node: scaling if _is_scaling(node) else node, tree, is_leaf=_is_scaling)
+
+
+def _is_scaling(node: Any) -> bool:
+    return isinstance(node, Scaling)
 
 
 def categorical_columns(schema: Schema | None) -> dict[int, np.ndarray]:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from pydantic import SkipValidation
 from scipy.special import stdtrit
 
-from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.scaling import Scaling, scaling_in
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
@@ -191,16 +191,11 @@ def _play(
                 result["normalized_score"] = score
             learner, state = learner_and_state(trial) or (None, None)
             # A critic works in the networks' units, so without its scaling there is no estimate in the user's.
-            scaling = _scaling_in((policies[trial], state))
+            scaling = scaling_in((policies[trial], state))
             if learner and learner.defines("critic") and gamma == learner.gamma and scaling:
                 estimates = _critic_estimates(learner, state, scaling, *played.endpoints(row))
                 result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(estimates, float)))
     return results
-
-
-def _scaling_in(tree: Any) -> Scaling | None:
-    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Scaling))
-    return next((leaf for leaf in leaves if isinstance(leaf, Scaling)), None)
 
 
 @jax.jit

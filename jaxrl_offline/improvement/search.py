@@ -26,7 +26,6 @@ from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
 from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Overlap, Sensitivity
 from jaxrl_offline.ope.targets.subjects import targets_of
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.ope.thresholds import MIN_UNITS_TO_SPLIT, PARTS
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import Verdict
@@ -34,6 +33,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Objective, Run, Trial, resolve_objective
 from jaxrl_offline.runs.verdicts import RESULTS
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.settings import Count, Finite, Fraction, Seed, validating
 from jaxrl_offline.training.loop import with_defaults
 from jaxrl_offline.training.offline import fit_run, train

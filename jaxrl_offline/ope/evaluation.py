@@ -23,11 +23,11 @@ from jaxrl_offline.ope.results import Estimate, EvaluatedTrial, Evaluation
 from jaxrl_offline.ope.targets.policy_calls import program_hash
 from jaxrl_offline.ope.targets.seen import has_seen
 from jaxrl_offline.ope.targets.subjects import Subject, data_for, name_of, policies_of, targets_of
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.ranking import is_sweep, mean_over_seeds
 from jaxrl_offline.runs.run import Objective, Run, scaling_of
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.settings import Count, Finite, Fraction, Refits, Seed, validating
 from jaxrl_offline.trials.config import RunSettings
 

@@ -27,9 +27,9 @@ from jaxrl_offline.ope.estimators.markov import history_refusal
 from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
 from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.targets.subjects import Subject, data_for, policies_of, targets_of
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.pytree import PyTreeNode, annotation
 from jaxrl_offline.runs.run import Objective, Run, one_policy, scaling_of
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.settings import Count, Fraction, Seed, validated, validating
 from jaxrl_offline.trials.config import RunSettings
 

@@ -121,9 +121,10 @@ class Run:
     def provenance(self) -> Provenance:
         """Return the episodes that the run has seen, and any verdict on it."""
         data = self.record.data
+        sketches = (data.sketch,) if data.sketch else ()
         if data.part_of is None:
-            return Provenance((data.fingerprint,), data.sketch, self.verdict)
-        return Provenance((data.fingerprint, data.part_of), data.sketch, self.verdict or NOT_TESTED)
+            return Provenance((data.fingerprint,), sketches, self.verdict)
+        return Provenance((data.fingerprint, data.part_of), sketches, self.verdict or NOT_TESTED)
 
     def healthy_policies(self) -> dict[int, Policy]:
         """Return the policies of the trials that have not failed, by trial."""

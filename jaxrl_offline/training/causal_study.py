@@ -70,7 +70,7 @@ def train_on_each(
         members, sized = [at for at in range(len(logs)) if sizes[at] == size], learner.replace(latent_states=size)
         stacked = sized.sequences(packer, whole.scaling, [episodes[at] for at in members])
         for at, state in zip(members, _fit_each(sized, stacked, progress, steps, members), strict=True):
-            provenance = Provenance((fingerprint(buffers[at]),), Sketch.of(buffers[at]))
+            provenance = Provenance((fingerprint(buffers[at]),), (Sketch.of(buffers[at]),))
             policies[at] = with_provenance(sized.policy(jax.device_put(state)), provenance)
     return [policies[at] for at in range(len(logs))]
 

@@ -5,8 +5,8 @@ from jaxrl_offline.ope.dataset import OPEDataset
 from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
 from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.targets.subjects import targets_of
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.runs.run import Objective
+from jaxrl_offline.runs.view import PolicyView
 
 WEIGHTED = ["is", "pdis", "wis", "wpdis", "dr", "wdr"]
 MARKOV = ["lstd", "model", "marginal_dr"]

@@ -16,9 +16,9 @@ import jaxrl_offline as jo
 from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.ope.targets.policy_calls import program_hash
 from jaxrl_offline.ope.targets.target_policy import first_observations
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord, policy_fingerprint, same_policies
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.trials.config import RunSettings
 from tests.commands import command, start
 from tests.logs import TINY, files_in, random_arrays, random_log

@@ -14,8 +14,8 @@ from jaxrl_offline.data.buffer import select_episodes
 from jaxrl_offline.data.fingerprints import Sketch
 from jaxrl_offline.ope.targets.policy_calls import program_hash
 from jaxrl_offline.ope.targets.seen import has_seen
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.runs.run import scaling_of
+from jaxrl_offline.runs.view import PolicyView
 from tests.logs import TINY, one_step_log, random_log
 
 pytestmark = pytest.mark.xdist_group("provenance")

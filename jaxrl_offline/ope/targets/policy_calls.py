@@ -14,8 +14,8 @@ from jaxrl_offline.data.hashing import hash_arrays
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
+from jaxrl_offline.runs.view import PolicyView
 
 
 def has_memory(policy: Policy) -> bool:

@@ -4,11 +4,10 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.fingerprints import fingerprint
-from jaxrl_offline.data.spaces import Discrete
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.provenance import all_provenances, own_provenance
 from jaxrl_offline.runs.run import Run, scaling_of
+from jaxrl_offline.runs.view import PolicyView
 
 
 def has_seen(subject: object, whole: ReplayBuffer, used: ReplayBuffer, view: PolicyView) -> bool | None:
@@ -28,21 +27,13 @@ def has_seen(subject: object, whole: ReplayBuffer, used: ReplayBuffer, view: Pol
         return None
     sources = [subject.provenance] if isinstance(subject, Run) else list(all_provenances(subject))
     if sources:
-        name, episodes = fingerprint(whole), _as_in_training(used, view)
+        name, episodes = fingerprint(whole), view.rows_of(used)
         for source in sources:
-            if name in source.fingerprints or (source.sketch and source.sketch.shares_episodes_with(episodes)):
+            if name in source.fingerprints or any(each.shares_episodes_with(episodes) for each in source.sketches):
                 return True
     if isinstance(subject, Run) or own_provenance(subject):
         return False
     return _was_scaled_to(subject, whole) or None
-
-
-def _as_in_training(buffer: ReplayBuffer, view: PolicyView) -> ReplayBuffer:
-    """Return the log with the policy's columns and codes. A part of a table may lack a label, which shifts them."""
-    actions, space = buffer.actions, buffer.action_space
-    if isinstance(space, Discrete) and isinstance(view.action_space, Discrete):
-        actions = np.asarray(view.action_space.labels)[space.positions(actions)]
-    return buffer.replace(observations=view.observations(buffer.observations), actions=actions)
 
 
 def _was_scaled_to(policy: Policy, log: ReplayBuffer) -> bool:

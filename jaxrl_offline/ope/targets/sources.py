@@ -17,9 +17,9 @@ from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.dataset import OPEDataset
 from jaxrl_offline.ope.targets import policy_calls
 from jaxrl_offline.ope.targets.target_policy import TargetActions, TargetPolicy, check_actions, first_observations
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.ope.thresholds import SAME_PROBABILITY
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.trials.policy_pass import HistoryRow, along_episodes, over_rows
 
 # Draws for each row, of a discrete policy that is random and does not state its probabilities.

@@ -11,10 +11,10 @@ from jaxrl_offline.ope.dataset import OPEDataset
 from jaxrl_offline.ope.targets.functions import function_target
 from jaxrl_offline.ope.targets.sources import column_target, policy_targets, uniform_target
 from jaxrl_offline.ope.targets.target_policy import TargetPolicy
-from jaxrl_offline.ope.targets.view import PolicyView
 from jaxrl_offline.policies import Policy
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.run import Run, Trial, trials_and_policies
+from jaxrl_offline.runs.view import PolicyView
 from jaxrl_offline.settings import UNCHECKED
 
 Subject: TypeAlias = Annotated[Run | Policy | Callable[[Any], Any] | str, UNCHECKED]

@@ -60,6 +60,17 @@ class PolicyView:
             seen[:, index] = np.append(theirs, np.float32(np.nan))[np.searchsorted(ours, seen[:, index])]
         return seen
 
+    def rows_of(self, buffer: ReplayBuffer) -> ReplayBuffer:
+        """Return the log with the policy's columns and codes. A part of a table may lack a label, which shifts them."""
+        actions, space = buffer.actions, buffer.action_space
+        if isinstance(space, Discrete) and isinstance(self.action_space, Discrete):
+            actions = np.asarray(self.action_space.labels)[space.positions(actions)]
+        return buffer.replace(
+            observations=self.observations(buffer.observations),
+            actions=actions,
+            next_observations=self.observations(buffer.next_observations),
+        )
+
 
 def _by_name(
     buffer: ReplayBuffer, ours: Schema, theirs: Schema, trained: Scaling
