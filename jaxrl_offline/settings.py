@@ -83,9 +83,15 @@ def parse_settings(cls: type[T], values: Mapping[str, Any], prefix: str = "") ->
     code = {field.name: describe(field.default) for field in fields if callable(field.default)}
     given = {name: recalled(value) for name, value in values.items() if name not in code or value != code[name]}
     try:
-        return TypeAdapter(cls).validate_python(given)
+        return _validator(cls).validate_python(given)  # type: ignore[arg-type]
     except ValidationError as error:
         raise _refusal(error, str(error.errors()[0]["loc"][0]), values, prefix) from None
+
+
+@functools.lru_cache(maxsize=128)
+def _validator(cls: type) -> TypeAdapter[Any]:
+    """Return a class's validator, which takes far longer to build than to use. A sweep uses it for each setting."""
+    return TypeAdapter(cls)
 
 
 def settings_of(instance: Any) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def show(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
     """Print a command's result, either as JSON or in the words of `as_text`."""
     from jaxrl_offline.runs.metrics import strict_json
 
-    content = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result
+    content = asdict(result) if as_json and is_dataclass(result) and not isinstance(result, type) else result
     print(strict_json(content, indent=2) if as_json else as_text(result), flush=True)
 
 
