@@ -43,6 +43,7 @@ nav:
       - data.md
       - training.md
       - algorithms.md
+      - comparing.md
       - evaluation.md
       - improving.md
       - confounding.md

@@ -4,6 +4,8 @@ from jaxrl_offline.causal.confounding import Confounding, confounding
 from jaxrl_offline.causal.model import CausalModel
 from jaxrl_offline.causal.policy import BeliefPolicy
 from jaxrl_offline.causal.queries import ModelValue, js_divergence, model_value, plan, sample_episodes
+from jaxrl_offline.comparison.comparing import compare
+from jaxrl_offline.comparison.results import Comparison
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.inspection import inspect
 from jaxrl_offline.data.io.arrays import from_arrays
@@ -52,6 +54,8 @@ from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.q_function import QFunction, fit_q, fqe_inputs
 from jaxrl_offline.ope.results import Bound, Estimate, EvaluatedTrial, Evaluation, Overlap, Sensitivity
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
+from jaxrl_offline.report.comparison.figures import plot_comparison
+from jaxrl_offline.report.comparison.files import write_comparison
 from jaxrl_offline.report.page.writing import write_report
 from jaxrl_offline.runs.run import Run, Trial, restore
 from jaxrl_offline.training.causal_study import train_on_each
@@ -84,6 +88,7 @@ __all__ = [
     "Bound",
     "Causal",
     "CausalModel",
+    "Comparison",
     "Confounding",
     "Cost",
     "DensityPolicy",
@@ -122,6 +127,7 @@ __all__ = [
     "Trial",
     "beliefs",
     "collect",
+    "compare",
     "confounding",
     "evaluate",
     "export",
@@ -136,6 +142,7 @@ __all__ = [
     "load_dataset",
     "model_value",
     "plan",
+    "plot_comparison",
     "predict",
     "restore",
     "rollout",
@@ -145,5 +152,6 @@ __all__ = [
     "train_beside",
     "train_on_each",
     "train_online",
+    "write_comparison",
     "write_report",
 ]

@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "jaxrl_offline"
 LAYERS = """
     errors user_code descriptions pytree settings platforms draws progress signals data networks policies provenance
-    tabular causal learners trials runs envs training ope improvement deploy report api cli __main__
+    tabular causal learners trials runs envs training ope improvement deploy comparison report api cli
+    __main__
 """.split()  # noqa: SIM905
 """Each may import only from those before it."""
 MODULES = {

@@ -13,6 +13,7 @@ from platformdirs import user_cache_dir
 
 from jaxrl_offline.cli import (
     collect,
+    compare,
     confounding,
     demo,
     evaluate,
@@ -47,6 +48,7 @@ for command in (
     improve.improve,
     with_import_option(predict.predict),
     with_import_option(rollout.rollout),
+    with_import_option(compare.compare),
     with_import_option(report.report),
     with_import_option(export.export),
     with_import_option(collect.collect),

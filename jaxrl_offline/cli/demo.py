@@ -27,7 +27,7 @@ def demo(
 
     import jaxrl_offline as jo
     from jaxrl_offline.envs.pendulum import ENV_ID, log_noisy_swing_up
-    from jaxrl_offline.report.rollouts import Comparison, comparison_text
+    from jaxrl_offline.report.rollouts import DemoResult, demo_text
 
     logger.info("Logging %d episodes of a noisy scripted controller on %s.", EPISODES, ENV_ID)
     arrays = log_noisy_swing_up(EPISODES)
@@ -42,4 +42,4 @@ def demo(
         run = jo.restore(folder)
     evaluation = jo.evaluate(run, data, estimators="fqe")
     logger.info("Simulating the restored policies from the log's first states.")
-    show(Comparison(evaluation, jo.rollout(run, episodes=EPISODES, seed=0)), comparison_text, as_json)
+    show(DemoResult(evaluation, jo.rollout(run, episodes=EPISODES, seed=0)), demo_text, as_json)

@@ -220,10 +220,14 @@ def _critic_estimates(
     return (value(first_observations, first_actions) - later) * scaling.reward_unit
 
 
+def d4rl_references(env_id: str, horizon: int) -> tuple[float, float] | None:
+    """Return the returns that D4RL scores 0 and 100, or None if it has none for this task and horizon."""
+    return RANDOM_AND_EXPERT.get(re.sub(r"-v\d+$", "", env_id)) if horizon == D4RL_HORIZON else None
+
+
 def normalized_score(env_id: str, horizon: int, mean_return: float) -> float | None:
     """Return the D4RL score of a mean return, or None unless D4RL has reference returns for this task and horizon."""
-    references = RANDOM_AND_EXPERT.get(re.sub(r"-v\d+$", "", env_id))
-    if references is None or horizon != D4RL_HORIZON:
+    if (references := d4rl_references(env_id, horizon)) is None:
         return None
     random, expert = references
     return 100 * (mean_return - random) / (expert - random)

@@ -9,8 +9,8 @@ from jaxrl_offline.report.tables import objective_text, paragraphs, seed_mean_li
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A comparison holds the same policies' estimated and simulated values, at one discount and horizon."""
+class DemoResult:
+    """The demo's result holds the same policies' estimated and simulated values, at one discount and horizon."""
 
     evaluation: Evaluation
     rollout: Rollout
@@ -44,7 +44,7 @@ def rollout_text(result: Rollout) -> str:
     )
 
 
-def comparison_text(result: Comparison) -> str:
+def demo_text(result: DemoResult) -> str:
     """Return the demo's table of each seed's logged, estimated and simulated value."""
     evaluation, rollout = result.evaluation, result.rollout
     rows = [

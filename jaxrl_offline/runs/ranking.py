@@ -7,12 +7,10 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import stdtrit
 
 from jaxrl_offline.runs.run import Run
-
-MIN_BOOTSTRAP_SEEDS = 3
-_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -33,25 +31,13 @@ def mean_over_seeds(values_by_trial: list[float | None]) -> SeedMean:
     left_out = [trial for trial, value in enumerate(values_by_trial) if value is None]
     if len(values) < 2:
         return SeedMean(float(values[0]) if len(values) else None, None, None, len(values), left_out)
-    mean = float(values.mean())
-    half_width = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
+    mean, half_width = float(values.mean()), float(student_margin(values))
     return SeedMean(mean, mean - half_width, mean + half_width, len(values), left_out)
 
 
-def interquartile_mean(scores_by_task: list[list[float]]) -> tuple[float, float | None, float | None]:
-    """Return the mean of the middle half of all scores, and its 95% interval from resampling within each task."""
-    value = float(_middle_mean(np.concatenate(scores_by_task)))
-    if min(map(len, scores_by_task)) < MIN_BOOTSTRAP_SEEDS:
-        return value, None, None
-    rng = np.random.default_rng(0)
-    resamples = np.hstack([rng.choice(scores, (_RESAMPLES, len(scores))) for scores in scores_by_task])
-    low, high = np.quantile(_middle_mean(resamples), [0.025, 0.975])
-    return value, float(low), float(high)
-
-
-def _middle_mean(scores: np.ndarray) -> np.ndarray:
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+def student_margin(values: Float[np.ndarray, "seeds ..."]) -> np.ndarray:
+    """Return half the width of the 95% Student-t interval of the mean over the first axis."""
+    return stdtrit(len(values) - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(len(values))
 
 
 @dataclass(frozen=True)

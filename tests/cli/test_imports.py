@@ -41,6 +41,8 @@ def test_an_environment_that_a_run_names_is_imported_only_when_the_user_names_it
     assert refusal.returncode == 2 and "--import mine" in refusal.stderr
     page = command("report", "run", "--out", "page.html")
     assert page.returncode == 0 and "--import mine" in page.stderr
+    for episodes in (0, 1):
+        assert command("compare", "run", "--episodes", episodes).returncode == 2
     assert not marker.exists()
 
     for naming in (["--import", "json", "--import", "mine"], ["--env", "mine:Mine-v0"]):
@@ -56,6 +58,7 @@ def test_an_environment_that_a_run_names_is_imported_only_when_the_user_names_it
         "evaluate absent --data log.csv",
         "predict absent --data log.csv --out new.csv",
         "export absent --out policy.jax",
+        "compare absent",
         "report absent --out page.html",
         "collect --env CartPole-v1 --policy ./absent --steps 1 --out new.h5",
         "train absent.yaml --out run",

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import re
@@ -11,13 +10,10 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 import jaxrl_offline as jo
-from jaxrl_offline.envs.rollouts import Rollout, RolloutTrial
+from jaxrl_offline.report.comparison.text import titled_tables
 from jaxrl_offline.report.page.charts import Axis
-from jaxrl_offline.report.page.comparison import comparison_section
-from jaxrl_offline.runs.ranking import interquartile_mean
 from tests.commands import command
 from tests.logs import TINY, random_log
 
@@ -87,7 +83,7 @@ def test_the_page_holds_the_results(report):
     assert re.search(
         rf"\|1\|{best.setting['learning_rate']}\|\d-\d\|{best.value.mean:.4g}\|[^|]+\|[^|]+\|inflated", text
     )
-    assert "|fqi learning_rate=1e+30|-|-|-|3|3|" in text
+    assert "|fqi learning_rate=1e+30|3 of 3 failed|" in text
     assert "6 ok, 3 failed" in text
 
 
@@ -135,31 +131,10 @@ def test_an_evaluation_from_when_only_fqe_existed_and_a_damaged_one(report, tmp_
         jo.write_report(folder, tmp_path / "page.html")
 
 
-@given(st.lists(st.lists(st.floats(-1e3, 1e3), min_size=1, max_size=9), min_size=1, max_size=3))
-def test_the_interquartile_mean_trims_a_quarter_at_each_end(tasks):
-    value, low, _ = interquartile_mean(tasks)
-    assert value == pytest.approx(stats.trim_mean(np.concatenate(tasks), 0.25), abs=1e-9)
-    assert (low is None) == (min(map(len, tasks)) < 3)
-
-
-def test_the_bootstrap_resamples_within_tasks():
-    assert interquartile_mean([[0.0] * 4, [10.0] * 4]) == (5, 5, 5)
-    tasks = [[1.0, 2.0, 4.0], [3.0, 7.0, 8.0]]
-    resamples = itertools.product(*(task for task in tasks for _ in task))
-    exact = np.quantile(stats.trim_mean(np.array(list(resamples)), 0.25, axis=1), [0.025, 0.975])
-    assert interquartile_mean(tasks)[1:] == pytest.approx(exact, abs=0.26)
-
-
-@pytest.mark.parametrize(("score", "expected"), [(50.0, [["50", "6"]]), (None, [["1", "3"], ["1000", "3"]])])
-def test_only_normalised_scores_are_pooled_and_a_trial_counts_once(score, expected, report):
-    run = jo.restore(report[0] / "sweep")
-
-    def played(env, value):
-        trials = [RolloutTrial(**vars(trial), mean_return=value, normalized_score=score) for trial in run.trials[:3]]
-        return run, Rollout(env, 1, 1.0, 1000, trials, None, None, None, None)
-
-    parts = comparison_section([played("A", 1.0), played("A", 1.0), played("B", 1000.0)])
-    assert [[row[1].text, row[4].text] for part in parts for row in part.iterfind(".//tbody/tr")] == expected
+def test_the_page_holds_the_comparison_that_compare_prints(report):
+    text = Page((report[0] / "page.html").read_text()).text
+    for _, (_, rows) in titled_tables(jo.compare(report[0] / "sweep", episodes=3)):
+        assert all("|".join(filter(None, row)) in text for row in rows)
 
 
 @given(st.lists(st.floats(-1e30, 1e30, allow_subnormal=False).filter(lambda x: x == 0 or abs(x) > 1e-45), min_size=1))

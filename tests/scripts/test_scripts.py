@@ -179,6 +179,12 @@ def test_improve_does_not_beat_the_optimal_policy(run):
 
 
 @slow
+def test_the_bootstraps_coverage_grows_with_the_seeds(run):
+    rows = rows_of(run("reproductions/bootstrap_coverage.py", "--studies", 100))
+    assert number(rows[0]["IQM"].rstrip("%")) < 85 < number(rows[-1]["IQM"].rstrip("%"))
+
+
+@slow
 def test_the_naive_limit_is_the_documented_one(run):
     assert float(run("reproductions/naive_limit.py", "--episodes", 10_000)) == pytest.approx(0.42, abs=0.02)
 

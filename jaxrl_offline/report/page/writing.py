@@ -9,8 +9,10 @@ from xml.etree.ElementTree import Element, tostring
 
 from pydantic import NonNegativeInt, SkipValidation
 
+from jaxrl_offline.comparison.measuring import measured, played
+from jaxrl_offline.comparison.summary import summary
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
-from jaxrl_offline.envs.rollouts import Rollout, rollout
+from jaxrl_offline.envs.rollouts import Rollout
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.improvement.folder import stored_improvement
 from jaxrl_offline.ope.folder import stored_evaluation
@@ -51,7 +53,7 @@ def write_report(
     if not records:
         raise InputError("Name the folder of a run or an evaluation.")
 
-    sections, played = [], []
+    sections, trials = [], []
     for folder, record in records.items():
         content: list[Element] = []
         if record.target is not None:
@@ -59,12 +61,13 @@ def write_report(
         else:
             run = restore(folder.path, step)
             result = _play(run, episodes)
-            played += [] if isinstance(result, str) else [(run, result)]
+            trials += [] if isinstance(result, str) else measured(run, result)
             content += [*_verdict(folder, run), *run_section(run, result)]
         content += config_section(record, fqe_ran=folder.latest_step() > 0)
         sections.append(element("section", element("h2", str(folder.path)), *content))
-    if played:
-        sections.insert(0, element("section", element("h2", "Simulated returns"), *comparison_section(played)))
+    if trials:
+        compared = comparison_section(summary(trials, episodes))
+        sections.insert(0, element("section", element("h2", "Simulated returns"), *compared))
 
     with appearing_whole(path) as draft:
         draft.write_text(_OPENING + tostring(_page(sections), "unicode", method="html"), "utf-8", "xmlcharrefreplace")
@@ -82,7 +85,7 @@ def _play(run: Run, episodes: int) -> Rollout | str:
     if not (run.record.settings.env and episodes):
         return "none were simulated. For estimates from a log, add the folder that evaluate --out writes."
     try:
-        return rollout(run, episodes=episodes, gamma=1)
+        return played(run, episodes)
     except InputError as error:  # A report is often made where the simulator is not installed.
         logger.warning("%s was not simulated: %s", run.path, error)  # Not on the page, as it may quote logged actions.
         return f"it could not be played in {run.record.settings.env}. The command rollout says why."

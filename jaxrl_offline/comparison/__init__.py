@@ -1,0 +1,1 @@
+"""This package puts runs side by side. `report` words and draws what it computes."""
