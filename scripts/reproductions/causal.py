@@ -15,10 +15,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from learning_curves import mean_and_margin
 from matplotlib.figure import Figure
 
 import jaxrl_offline as jo
+from jaxrl_offline.runs.ranking import mean_over_seeds
 
 LOOP_EPSILON = 0.5
 ESTIMATORS = ("augmented", "no_obs", "naive")
@@ -110,6 +110,12 @@ def loop(task: jo.Task, study: Study, seeds: range, estimator: str) -> list[dict
         policies, new_rows = fit_and_score(task, study, estimator, logs)
         rows += new_rows
     return rows
+
+
+def mean_and_margin(values: list[float | None]) -> tuple[float | None, float]:
+    """Return the mean over seeds, and half the width of its 95% interval."""
+    over = mean_over_seeds(values)
+    return over.mean, np.nan if over.high is None else over.high - over.mean
 
 
 def publish(rows: list[dict], title: str, stem: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import yaml
-from learning_curves import logged_return, publish
+from learning_curves import publish
 
 import jaxrl_offline as jo
 
@@ -67,7 +67,7 @@ def main() -> None:
         log = None if setting == "concurrent" else experiment.log(setting)
         runs = experiment.concurrent() if log is None else experiment.offline(setting, log)
         title = f"{options.env}, {setting.replace('_', ' ')}, {experiment.config['scale']}"
-        publish(runs, log and logged_return(log), title, out / f"{setting}.png")
+        publish(runs, title, out / f"{setting}.png")
     print(f"The runs and plots are in {out}.")
 
 

@@ -1,34 +1,26 @@
-"""The means over seeds, and the table and plot of several runs in one task, that the reproductions share."""
+"""The reproductions' table and plot of several runs in one task, which show their critics beside their returns."""
 
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.stats import t
 
 import jaxrl_offline as jo
+from jaxrl_offline.comparison.measuring import by_trial_and_step
+from jaxrl_offline.comparison.results import Curve
+from jaxrl_offline.comparison.summary import learning_curve
+from jaxrl_offline.report.comparison.figures import draw_curve
 
 FINAL_EPISODES = {"episodes": 20, "seed": 10_000, "horizon": 1000}
 """The final returns come from other episodes than those that training tracked."""
 COLOURS = {"bcq": "C0", "ddpg": "C3", "dqn": "C1", "bc": "C2", "vae_bc": "C4", "td3_bc": "C5", "iql": "C6", "cql": "C9"}
 
 
-def mean_and_margin(values: list[float]) -> tuple[float, float]:
-    """Return the mean over seeds, and half the width of its 95% Student-t interval."""
-    if len(values) < 2:
-        return np.mean(values), np.nan
-    return np.mean(values), t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
-
-
-def logged_return(log: jo.ReplayBuffer) -> float:
-    """Return the log's mean return without its last episode, which the end of logging cut off."""
-    return float(np.add.reduceat(log.rewards.astype(float), log.first_rows)[:-1].mean())
-
-
-def publish(runs: dict[str, jo.Run], logged: float | None, title: str, figure_path: Path) -> None:
+def publish(runs: dict[str, jo.Run], title: str, figure_path: Path) -> None:
     """Roll out the runs' final policies, print their table, and save the plot of their learning curves."""
+    record = next(iter(runs.values())).record
+    logged = None if record.online else record.data.mean_return
     print(title + ("" if logged is None else f". Logged return: {logged:,.0f}"))
     print(f"\n| Learner | Updates | Return | D4RL score | Critic's estimate | True value | Diverged |\n{'|---' * 7}|")
     for name, run in runs.items():
@@ -55,9 +47,9 @@ def plot(runs: dict[str, jo.Run], logged: float | None, title: str) -> Figure:
         estimates = _curve(panel, runs[name], "critic_estimate", color=colour)
         _curve(panel, runs[name], "mean_discounted_return", color=colour, linestyle=":")
         panel.set_title(name, fontsize=10)
-        if np.abs(estimates).max() > 3000:
+        if np.abs(estimates).max(initial=0) > 3000:
             panel.set_yscale("symlog", linthresh=100)
-        panel.set_ylim(bottom=max(panel.get_ylim()[0], min(-50, 2 * estimates.min())))
+        panel.set_ylim(bottom=max(panel.get_ylim()[0], min(-50, 2 * estimates.min(initial=0))))
     panels[0].set_ylabel("Estimated (solid), true (dotted)")
     for panel in (returns, *panels):
         panel.set_xlabel("Updates")
@@ -86,11 +78,7 @@ def _final_cells(run: jo.Run) -> list[str]:
 
 def _curve(panel: Axes, run: jo.Run, metric: str, **style: str) -> np.ndarray:
     """Draw the mean over seeds with its 95% interval, and give the mean."""
-    by_step = defaultdict(list)
-    for row in run.metrics:
-        if row.get(metric) is not None:
-            by_step[row["step"]].append(row[metric])
-    centre, margin = np.reshape([mean_and_margin(values) for values in by_step.values()], (-1, 2)).T
-    panel.plot(list(by_step), centre, **style)
-    panel.fill_between(list(by_step), centre - margin, centre + margin, color=style["color"], alpha=0.12, linewidth=0)
-    return centre
+    values = by_trial_and_step(run.metrics, metric)
+    curve = learning_curve([values[trial.trial] for trial in run.trials]) or Curve([], [], None, None)
+    draw_curve(panel, curve, **style)
+    return np.array(curve.value)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import yaml
-from learning_curves import logged_return, publish
+from learning_curves import publish
 
 import jaxrl_offline as jo
 
@@ -52,7 +52,7 @@ def main() -> None:
         for name, own in config["learners"].items():
             learner = jo.LEARNERS[name](bfloat16=options.bfloat16, **own["learner"])
             runs[name] = jo.train(learner, log, env=env, steps=own["steps"], out=out / name, **config["offline"])
-        publish(runs, logged_return(log), f"{env}, generated medium log, reduced scale", out / "curves.png")
+        publish(runs, f"{env}, generated medium log, reduced scale", out / "curves.png")
 
 
 if __name__ == "__main__":
