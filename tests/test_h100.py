@@ -11,9 +11,11 @@ import pytest
 from workloads import workload
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.buffer import COLUMNS, GrowingBuffer
 from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.ope.targets import policy_calls
 from jaxrl_offline.trials import footprint, policy_pass
+from jaxrl_offline.trials.chunk import init_trials, train_chunk
 from jaxrl_offline.trials.placement import Placement
 from jaxrl_offline.trials.sweep import Sweep
 from tests.learners.test_contract import CASES, log_for, set_up
@@ -59,6 +61,18 @@ def test_every_learner_compiles_to_a_loop_that_stays_on_the_device(case):
 
     assert set(programs) == {"init", "chunk"} | ({"finish"} if base == "causal" else set())
     assert faults_in(programs["chunk"], *ALLOWED_IN_A_STEP.get(learner.name, ())) == []
+
+
+def test_fine_tuning_on_a_log_and_new_steps_adds_no_loop_or_branch():
+    learner, log = TINY["iql"].replace(n_step=3), random_log("continuous").for_learners()
+    rows = {name: getattr(log, name) for name in (*COLUMNS, "has_target", "scaling")}
+    own = GrowingBuffer(**rows, episode_bounds=None, added=np.int32(9), log_share=0.5)
+    own, placement = jax.tree.map(lambda array: np.stack([array] * 3), own), Placement.for_trials(3, h100.devices())
+    trials = placement.split_shapes(Sweep([[learner]], [0, 1, 2]).stacked(0).replace(scaling=own.scaling))
+    buffer = placement.split_shapes(own).replace(log=placement.shared_shapes(log))
+    progress = placement.split_shapes(init_trials.lower(trials, buffer, placement=placement).out_info)
+    chunk = train_chunk.lower(progress, trials, buffer, np.int32(0), np.int32(0), placement=placement, length=LENGTH)
+    assert faults_in(h100.Program(chunk.compile())) == []
 
 
 def printing(state, count):

@@ -38,6 +38,16 @@ Step = Annotated[
         help="Use the checkpoint at this step, not the latest; or failed trials' last finite weights.",
     ),
 ]
+Init = Annotated[
+    str | None,
+    Option(metavar="RUN", help="Start from this run's networks and scaling. Its settings are the defaults."),
+]
+InitStep = Annotated[
+    Any, Option(parser=_parse_step, metavar="N|last-good", help="Start from this checkpoint of --init, not its latest.")
+]
+InitTrial = Annotated[
+    int | None, Option(min=0, help="Start every trial from this one of --init. Default: each from its counterpart.")
+]
 Trial = Annotated[int | None, Option(help="Which trial, from 0. Needed if the run has several.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 Gamma = Annotated[float | None, Option(help="The discount. Default: the run's, or else 0.99.")]

@@ -1,7 +1,7 @@
 """The command `train` builds a run's settings from a config and flags, and trains it."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -11,6 +11,9 @@ from jaxrl_offline.cli.options import (
     Assignments,
     Config,
     FirstSeed,
+    Init,
+    InitStep,
+    InitTrial,
     Json,
     Out,
     Seeds,
@@ -21,7 +24,10 @@ from jaxrl_offline.cli.options import (
 from jaxrl_offline.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxrl_offline.data.buffer import ReplayBuffer
+    from jaxrl_offline.data.options import DataOptions
     from jaxrl_offline.runs.run import Run
+    from jaxrl_offline.training.warm_start import Source
 
 _LEARNERS = (
     "rebrac, td3_bc, iql, fql, edac, bcq, discrete_bcq, cql, fqi, causal; the baselines bc, vae_bc, ddpg and dqn; "
@@ -36,6 +42,9 @@ def train(
     learner: Annotated[str | None, Option(metavar="NAME|MODULE:CLASS", help=_LEARNERS)] = None,
     data: Annotated[list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")] = None,
     env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
+    init: Init = None,
+    init_step: InitStep = None,
+    init_trial: InitTrial = None,
     seeds: Seeds = None,
     first_seed: FirstSeed = None,
     steps: Annotated[int | None, Option(help="Total steps that each seed should reach.")] = None,
@@ -49,8 +58,8 @@ def train(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Train many seeds at once from a dataset, or resume or extend a run."""
-    from jaxrl_offline.data.io.loading import as_buffer
+    """Train many seeds at once from a dataset, or resume or extend a run, or start a new one from it."""
+    from jaxrl_offline.runs.folder import RunFolder
     from jaxrl_offline.training import offline
     from jaxrl_offline.trials.config import overridden, parse_overrides, read_config, resolve_config
     from jaxrl_offline.trials.hosts import sharing_refusals
@@ -64,13 +73,61 @@ def train(
         values |= given(
             **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
         )
-        values |= {f"columns.{role}": names for role, names in reading.pop("columns", {}).items()} | reading
-        resolved = resolve_config(values)
+        values |= dotted_reading(reading)
+        folder, stored = RunFolder(out), {}
+        if init is None and "learner.name" not in values and folder.holds_a_run():
+            init = out
+        if source := open_source(init, init_step, init_trial, values):
+            stored = stored_settings(source, values, extending=source.is_in(folder)) | {"data": source.data}
+        resolved = resolve_config(values, stored)
 
-        buffer = as_buffer(resolved.data, resolved.data_options)
-        settings = asdict(resolved.settings)
+        buffer = read_data(resolved.data, resolved.data_options, values, source)
+        settings = asdict(replace(resolved.settings, sweep=resolved.settings.sweep or {}))  # None would inherit one.
+        settings |= {"init": source.run, "init_trial": init_trial} if source else {}
         run = offline.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings)
     show_run(run, as_json)
+
+
+def dotted_reading(reading: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags on reading a log under the keys that they have in a config."""
+    columns = {f"columns.{role}": names for role, names in reading.get("columns", {}).items()}
+    return columns | {name: value for name, value in reading.items() if name != "columns"}
+
+
+def open_source(init: str | None, step: Any, trial: int | None, values: dict[str, Any]) -> "Source | None":
+    """Open the run that --init names, once any code among the user's own settings is loaded."""
+    from jaxrl_offline.runs.run import restore
+    from jaxrl_offline.training.warm_start import Source
+    from jaxrl_offline.trials.config import import_named_code
+
+    if init is None and step is not None:
+        raise InputError("--init-step chooses among the checkpoints of a source. Name that run with --init.")
+    import_named_code(values)
+    return Source.of(None if init is None else restore(init, step), trial)
+
+
+def stored_settings(source: "Source", values: dict[str, Any], extending: bool = False) -> dict[str, Any]:
+    """Return the dotted settings that the source lends to a new run. A run that is being extended keeps all its own."""
+    from jaxrl_offline.learners import learner_class, learner_config
+    from jaxrl_offline.settings import settings_of
+
+    if "learner.name" in values:
+        source.check_continued_by(learner_class(str(values["learner.name"])))
+    stored = settings_of(source.run.record.settings) if extending else dict(source.defaults)
+    stored |= {f"sweep.{name}": each for name, each in (stored.pop("sweep") or {}).items()}
+    stored |= {f"learner.{name}": value for name, value in learner_config(source.learner).items()}
+    del stored["env"]  # Training takes it from the source, after making sure that it imports nothing.
+    return stored
+
+
+def read_data(data: Any, options: "DataOptions", values: dict[str, Any], source: "Source | None") -> "ReplayBuffer":
+    """Read a log with the options among `values`, and for the others with the source's."""
+    from jaxrl_offline.data.io.loading import as_buffer
+    from jaxrl_offline.settings import settings_of
+
+    if source is None:
+        return as_buffer(data, options)
+    return source.read(data, {key: each for key, each in settings_of(options).items() if key in (*values, "columns")})
 
 
 def show_run(run: "Run", as_json: bool) -> None:

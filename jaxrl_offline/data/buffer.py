@@ -5,6 +5,7 @@ from functools import partial
 from typing import Self
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -256,6 +257,11 @@ class GrowingBuffer(ReplayBuffer):
     """
 
     added: HostOrDevice = 0
+    log: ReplayBuffer | None = None
+    """A fixed log that batches are drawn from as well. Its rows are numbered -1, -2 and so on, which only `batch`
+    understands."""
+    log_share: float = static(0.0)
+    """The share of each batch that comes from that log."""
 
     def with_rows(self, rows: dict[str, Array]) -> Self:
         """Return the buffer with new rows, which hold `COLUMNS` and are no more than it has room for."""
@@ -267,8 +273,21 @@ class GrowingBuffer(ReplayBuffer):
     def sample_rows(
         self, key: PRNGKeyArray, batch_size: int, bootstrap_counts: Array | None = None
     ) -> Int[Array, " batch"]:
-        """Draw row numbers uniformly among the rows that have been filled."""
-        return row_draws(key, batch_size, jnp.minimum(self.added, self.steps))
+        """Draw row numbers uniformly among the rows that have been filled, and a fixed share among the log's."""
+        filled = jnp.minimum(self.added, self.steps)
+        if self.log is None:
+            return row_draws(key, batch_size, filled)
+        from_log = np.arange(batch_size) < round(self.log_share * batch_size)
+        rows = row_draws(key, batch_size, jnp.where(from_log, self.log.steps, filled))
+        return jnp.where(from_log, -1 - rows, rows)
+
+    def batch(self, rows: Int[Array, " batch"], n_step: int = 1, next_actions: bool = False) -> Batch:
+        """Return the transitions that start at the given rows, of which the negative ones are the log's."""
+        own = super().batch(jnp.maximum(rows, 0), n_step, next_actions)
+        if self.log is None:
+            return own
+        logged = self.log.replace(scaling=self.scaling).batch(jnp.maximum(-1 - rows, 0), n_step, next_actions)
+        return jax.tree.map(lambda *either: jax.vmap(jnp.where)(rows < 0, *either), logged, own)
 
     def _ends(self, rows: Int[Array, " batch"]) -> Int[Array, " batch"]:
         next_to_write = self.added % self.steps

@@ -63,6 +63,8 @@ class Learner(PyTreeNode, Generic[State]):
     """True if the learner cannot follow a log that grows during training."""
     kept_on_resume: ClassVar[tuple[str, ...]] = ()
     """The settings that `resolved` chooses at some cost. A resumed run takes them from its folder instead."""
+    kept_on_warm_start: ClassVar[tuple[str, ...]] = ()
+    """The settings that a warm start may not change, besides those that shape the state."""
 
     gamma: Fraction = 0.99
     """The discount."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ class RewardScalingLearner(NeuralLearner[State]):
 
     Its state keeps the unit that `init` chose, and `step` reads the log in that unit by `with_reward_unit`.
     """
+
+    kept_on_warm_start: ClassVar[tuple[str, ...]] = ("reward_scaling",)
 
     reward_scaling: RewardScaling = static("rms")
     """Rescales rewards to a root mean square of 1 (`rms`), to returns 1,000 apart (`return_span`), or not."""

@@ -105,16 +105,16 @@ class RunFolder:
             if record.target is not None:
                 raise InputError(f"{changed}, and FQE's estimate rests on it. Copy it again, or choose another --out.")
             logger.warning("%s. The policies are sound, but the metrics and the status `diverged` may not be.", changed)
+        data = sealed.data
         if record.online is not None:  # The episodes of a growing log are known only after its last checkpoint.
-            data = replace(sealed.data, fingerprint=record.data.fingerprint, sketch=record.data.sketch)
-            return replace(record, data=data), rows
-        return replace(record, data=sealed.data), rows
+            data = replace(data, fingerprint=record.data.fingerprint, sketch=record.data.sketch)
+        return replace(record, data=data, source=sealed.source), rows
 
     def resume(self, template: Any) -> tuple[int, Any, list[Row]]:
         """Return the latest checkpoint's step, arrays and metrics, and drop any later metrics. A new run has none."""
-        step = self.latest_step()
-        rows = self.record_and_metrics(step, resuming=True)[1] if step and self._held_for else self.metrics.read(step)
-        stored = self.checkpoints.load(step, template, resuming=True) if step else None
+        step, saved = self.latest_step(), bool(self.checkpoints.steps())  # A warm start may have one at step 0.
+        rows = self.record_and_metrics(step, resuming=True)[1] if saved and self._held_for else self.metrics.read(step)
+        stored = self.checkpoints.load(step, template, resuming=True) if saved else None
         if is_first_host():
             self.metrics.drop_unread()
         return step, stored, rows

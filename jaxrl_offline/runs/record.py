@@ -126,6 +126,36 @@ class DataRecord:
 
 
 @dataclass(frozen=True)
+class SourceRecord:
+    """A source record says which run a warm start took its states from, and what those had already seen."""
+
+    path: str | None
+    step: int
+    digest: str
+    """A hash of the networks that the trials started from, in their order."""
+    fingerprints: tuple[str, ...]
+    sketches: tuple[Sketch, ...]
+    """These two are as in `Provenance`, for all the logs that the run's `data` does not describe."""
+    from_improve: bool
+    """Whether the source, or a run before it, was made by `improve`."""
+    log_path: str | None = None
+    log_fingerprint: str | None = None
+    """The log that an online agent draws from beside its own steps, if it has one."""
+
+    def conflict_with(self, wanted: "SourceRecord | None") -> str | None:
+        """Return why a run with the `wanted` source is another run than the one with this source."""
+        start = f"step {self.step} of {self.path or 'a run that was not saved'}"
+        if wanted is None:
+            return f"a warm start from {start} (--init)"
+        if wanted.digest != self.digest:
+            advice = f"; pass --init-step {self.step}" * (wanted.path == self.path and wanted.step != self.step)
+            return f"another source ({start}, with the trials that it took then{advice})"
+        if wanted.log_fingerprint != self.log_fingerprint:
+            return f"other data ({self.log_path or 'arrays'})" if self.log_fingerprint else "no --data"
+        return None
+
+
+@dataclass(frozen=True)
 class RunRecord:
     """A run record holds all that defines a run but its arrays: the learner, the settings and the data."""
 
@@ -140,6 +170,8 @@ class RunRecord:
     """If the logs grew during training, the settings that they follow from."""
     resolved: list[dict[str, Any]] | None = None
     """For each combination of a sweep, the settings that it chose from the log, where those differ between them."""
+    source: SourceRecord | None = None
+    """After a warm start, what the trials started from."""
 
     @classmethod
     def of(
@@ -185,6 +217,10 @@ class RunRecord:
         same_job = all(ours.get(key) == theirs.get(key) for key in ("learner.name", "the evaluated signal"))
         if (self.online is None) != (wanted.online is None):
             return "logs that grew during training" if self.online else "a fixed log"
+        if wanted.source and not self.source:
+            return "networks that were trained from scratch, without --init"
+        if self.source and (conflict := self.source.conflict_with(wanted.source)):
+            return conflict
         if same_job and not self.online and not self.data.same_log_as(wanted.data):
             return f"other data ({self.data.path or 'arrays'}, as it was and with the options it had then)"
         for key in ours | theirs:
@@ -194,7 +230,8 @@ class RunRecord:
 
     def check_same_on_all_hosts(self) -> None:
         """Refuse hosts that were given different settings or data."""
-        agreed = hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), self.data.fingerprint))
+        inputs = self.data.fingerprint, self.source and self.source.digest
+        agreed = hosts_agree_on((self.identity(), replace(self.settings, trials_at_once=None), inputs))
         if agreed and self.target:  # Hosts may round differently, so their policies are compared and not just equated.
             first, *others = from_every_host(self.target)
             agreed = all(same_policies(first, other) for other in others)

@@ -19,7 +19,7 @@ from jaxrl_offline.provenance import Provenance, Verdict, with_provenance
 from jaxrl_offline.runs.folder import RECORD, RunFolder
 from jaxrl_offline.runs.migrations import default_settings, with_newer_settings
 from jaxrl_offline.runs.record import RunRecord
-from jaxrl_offline.runs.verdicts import NOT_TESTED, stored_verdict
+from jaxrl_offline.runs.verdicts import NOT_TESTED, TRAINED_FURTHER, stored_verdict
 from jaxrl_offline.settings import Count, Fraction, parse_settings, settings_of, validated
 from jaxrl_offline.trials.chunk import Row, TrainState
 from jaxrl_offline.trials.footprint import state_shapes
@@ -119,12 +119,17 @@ class Run:
 
     @property
     def provenance(self) -> Provenance:
-        """Return the episodes that the run has seen, and any verdict on it."""
-        data = self.record.data
-        sketches = (data.sketch,) if data.sketch else ()
-        if data.part_of is None:
-            return Provenance((data.fingerprint,), sketches, self.verdict)
-        return Provenance((data.fingerprint, data.part_of), sketches, self.verdict or NOT_TESTED)
+        """Return the episodes that the run and any that it started from have seen, and any verdict on it."""
+        data, source, verdict = self.record.data, self.record.source, self.verdict
+        fingerprints, sketches = [data.fingerprint], [data.sketch] if data.sketch else []
+        if data.part_of:
+            fingerprints.append(data.part_of)
+            verdict = verdict or NOT_TESTED
+        if source:
+            fingerprints += source.fingerprints
+            sketches += source.sketches
+            verdict = TRAINED_FURTHER if source.from_improve else verdict
+        return Provenance(tuple(fingerprints), tuple(sketches), verdict)
 
     def healthy_policies(self) -> dict[int, Policy]:
         """Return the policies of the trials that have not failed, by trial."""
@@ -208,7 +213,7 @@ def restore(
         raise InputError(f"{folder.path} has no checkpoint yet. Repeat the command that made it.")
     if step is not None and step not in steps:
         raise InputError(f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}.")
-    step = step or steps[-1]
+    step = steps[-1] if step is None else step
     record, metrics = folder.record_and_metrics(step)
 
     if learner is None:

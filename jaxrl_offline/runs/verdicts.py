@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 RESULTS = "improvement.json"
 _REPEAT = "Repeat the improve command to finish it."
 NOT_TESTED = Verdict("unfinished", f"improve stopped before it tested this policy. {_REPEAT}")
+TRAINED_FURTHER = Verdict("changed", "It started from a policy of improve, whose verdict does not carry over.")
 _FROM_WORST = ("unfinished", "not_better", "changed", "inconclusive", "better")
 
 

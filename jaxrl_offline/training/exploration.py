@@ -19,14 +19,18 @@ class Exploration:
     epsilon: Fraction | None = None
     """The chance of a uniform action. By default 0.1 for discrete actions, and 0 for continuous ones."""
     warmup: Count = 1000
-    """The number of uniformly random steps before the first update."""
+    """The number of steps before the first update. They are uniformly random, unless the agent starts from a run."""
     steps_per_round: Size = 50
     """The agent takes this many steps, and then makes as many updates."""
     capacity: Count | None = None
     """How many of the latest steps it learns from. By default all."""
+    log_share: Fraction | None = None
+    """In fine-tuning with a log, the share of each batch that comes from the log. By default half."""
 
-    def resolved(self, actions: ActionSpace) -> Self:
+    def resolved(self, actions: ActionSpace, has_log: bool = False) -> Self:
         """Return the settings with the defaults that suit these actions, and refuse any that do not suit them."""
+        if self.log_share is not None and not has_log:
+            raise InputError('Setting "log_share" is the share of each batch that comes from a log. Pass --data.')
         if self.capacity and self.capacity < self.steps_per_round:
             raise InputError(f'Setting "capacity" is {self.capacity}, less than a round of {self.steps_per_round}.')
         noise, epsilon = 0.0, 0.1
@@ -41,6 +45,7 @@ class Exploration:
             self,
             noise=noise if self.noise is None else self.noise,
             epsilon=epsilon if self.epsilon is None else self.epsilon,
+            log_share=0.5 if has_log and self.log_share is None else self.log_share,
         )
 
     def rows_for(self, steps: int) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import gymnasium as gym
 import jax
@@ -18,7 +19,7 @@ from jaxrl_offline.training.exploration import Exploration
 
 logger = logging.getLogger(__name__)
 
-_RESETS, _NOISE = range(2)
+_RESETS, _NOISE, _POLICY = range(3)
 
 
 class Explorers:
@@ -32,6 +33,7 @@ class Explorers:
     ) -> None:
         self._envs, self._seeds, self._exploration, self._experience = envs, seeds, exploration, experience
         self._stepper = Stepper(envs)
+        self._policy_seeds = np.array([_derived_seed(seed, _POLICY) % 2**31 for seed in seeds], np.int32)
         self._replay_last_episodes()
 
     def take_steps(self, count: int, policies: Policy | None) -> None:
@@ -48,9 +50,9 @@ class Explorers:
             row["starts_episode"] = ~stepper.playing
             self._reset(row["starts_episode"], first + offset)
             row["observations"] = stepper.observations
-            proposals = (
-                np.full(len(row), np.nan) if policies is None else np.asarray(_act(policies, stepper.observations))
-            )
+            proposals = np.full(len(row), np.nan)
+            if policies is not None:
+                proposals = np.asarray(_act(policies, stepper.observations, self._policy_seeds, first + offset))
             for trial, proposal in enumerate(proposals):
                 action, _ = (noisy if np.isfinite(proposal).all() else uniform)[trial].choose(proposal)
                 row["actions"][trial] = np.reshape(action, row["actions"].shape[1:])
@@ -95,6 +97,6 @@ def _derived_seed(*numbers: int) -> int:
 
 
 @jax.jit
-@jax.vmap
-def _act(policy: Policy, observation: Array) -> Array:
-    return policy.act(observation, seed_key(0))  # The agents' policies are deterministic.
+@partial(jax.vmap, in_axes=(0, 0, 0, None))
+def _act(policy: Policy, observation: Array, seed: Array, step: Array) -> Array:
+    return policy.act(observation, jax.random.fold_in(seed_key(seed), step))

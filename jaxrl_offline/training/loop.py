@@ -16,7 +16,7 @@ from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.signals import deferred_signals
 from jaxrl_offline.training.callbacks import Listener
-from jaxrl_offline.trials.chunk import Row, TrainState
+from jaxrl_offline.trials.chunk import Row, TrainState, WarmStart
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.divergence import DivergenceWatch
 from jaxrl_offline.trials.footprint import USE_LESS
@@ -44,7 +44,7 @@ def with_defaults(settings: RunSettings, learner: Learner, folder: RunFolder | N
     kept_so_far = earlier.settings.keep_checkpoints if earlier else None
     return replace(
         settings,
-        steps=settings.steps or learner.default_steps(),
+        steps=learner.default_steps() if settings.steps is None else settings.steps,
         log_every=settings.log_every or learner.chunk_steps,
         keep_checkpoints=settings.keep_checkpoints or kept_so_far or 3,
     )
@@ -59,6 +59,7 @@ def fit(
     inputs: Any = None,
     log: ReplayBuffer | None = None,
     resolved: Resolved = None,
+    warm_start: WarmStart | None = None,
     folder: RunFolder | None = None,
     roll_out: Callable[[dict[int, tuple[Learner, Any]]], dict[int, Row]] | None = None,
     listeners: Sequence[Listener] = (),
@@ -76,6 +77,7 @@ def fit(
         log: The log that `data` was prepared from, against whose rewards the metric `logged_q` is checked. It may be
             left out if `data` is a log.
         resolved: What the combinations of a sweep chose for themselves, as in `RunRecord.resolved`.
+        warm_start: The trained states to begin with, and their scalings.
         folder: Where to resume from and write to. The caller holds it.
         roll_out: Turns the learners and states of this host's healthy trials into extra metrics.
         listeners: Each is given every chunk's rows of metrics.
@@ -83,16 +85,24 @@ def fit(
         finish: Whether to call the learner's `finish`. Without it, the states are of no use as policies.
     """
     settings = with_defaults(settings, learner, folder)
-    assert settings.steps and settings.log_every and settings.keep_checkpoints
+    assert settings.steps is not None and settings.log_every and settings.keep_checkpoints
     sweep, keep = Sweep.of(learner, settings, resolved), settings.keep_checkpoints
     trials = HostTrials(sweep, data, inputs, finish=finish and learner.defines("finish"), log=log)
     step, stored, history = folder.resume(trials.template) if folder else (0, None, [])
     if stored and step >= settings.steps:
         logger.info("Already at step %s; nothing to train.", f"{step:,}")
         return Fit(step, stored, history)
+    if warm_start and not stored:
+        stored = warm_start.progress
+        if not settings.steps:
+            if folder:
+                folder.save_checkpoint(0, stored, keep)
+                folder.checkpoints.finish(keep)
+            return Fit(0, stored, history)
 
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
-    trials.start(stored, length=min(*intervals, settings.steps), at_once=settings.trials_at_once)
+    scalings = warm_start.scalings if warm_start else None
+    trials.start(stored, min(*intervals, settings.steps), settings.trials_at_once, scalings)
     del stored
     if finish:
         _announce(learner, step, trials)

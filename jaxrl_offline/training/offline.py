@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import SkipValidation
 
@@ -20,11 +20,13 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.migrations import default_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
-from jaxrl_offline.settings import Count, Seed, TrialCount, settings_of, validated, validating
+from jaxrl_offline.settings import UNCHECKED, Budget, Count, Seed, TrialCount, settings_of, validated, validating
 from jaxrl_offline.training.callbacks import Callbacks, Listener
 from jaxrl_offline.training.loop import fit, with_defaults
+from jaxrl_offline.training.new_log import in_scaling
+from jaxrl_offline.training.warm_start import Init, Source
 from jaxrl_offline.trials.batch import DataSource
-from jaxrl_offline.trials.chunk import Row
+from jaxrl_offline.trials.chunk import Row, WarmStart
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.footprint import check_states_fit_host, state_shapes
 from jaxrl_offline.trials.hosts import on_first_host
@@ -36,13 +38,15 @@ logger = logging.getLogger(__name__)
 
 @validating
 def train(
-    learner: SkipValidation[Learner],
-    data: SkipValidation[ReplayBuffer | Data],
+    learner: SkipValidation[Learner | None] = None,
+    data: SkipValidation[ReplayBuffer | Data | None] = None,
     *,
     out: SkipValidation[str | os.PathLike[str] | None] = None,
-    seeds: TrialCount = 1,
-    first_seed: Seed = 0,
-    steps: Count | None = None,
+    init: Annotated[Init | None, UNCHECKED] = None,
+    init_trial: Seed | None = None,
+    seeds: TrialCount | None = None,
+    first_seed: Seed | None = None,
+    steps: Budget | None = None,
     sweep: dict[str, Any] | None = None,
     env: str | None = None,
     rollout_every: Count | None = None,
@@ -63,9 +67,12 @@ def train(
         data: A log, or anything that `load_dataset` reads.
         out: The run's folder. If it already holds this run, the run is resumed or extended. Without one, nothing is
             saved.
-        seeds: How many seeds to train.
-        first_seed: The first seed, from which the others count up.
-        steps: The total that each trial should reach. By default the learner's own budget.
+        init: A run or its folder, whose trained states and scaling the trials start from. Its learner, data, seeds,
+            sweep and environment are then the defaults.
+        init_trial: The one trial of `init` that all trials start from. By default each starts from its counterpart.
+        seeds: How many seeds to train. By default 1.
+        first_seed: The first seed, from which the others count up. By default 0.
+        steps: The total that each trial should reach, not counting those of `init`. By default the learner's budget.
         sweep: A list of values for each of some of the learner's settings, such as `{"gamma": [0.9, 0.99]}`.
         env: A Gymnasium id, for action bounds and rollouts.
         rollout_every: The steps between rollouts in `env` during training. By default there are none.
@@ -82,7 +89,10 @@ def train(
     Returns:
         The trained run, which gives each trial's policy.
     """
-    settings = RunSettings(
+    source = Source.of(init, init_trial, learner)
+    learner = learner_to_train(learner, source)
+    settings = run_settings(
+        source,
         seeds=seeds,
         first_seed=first_seed,
         steps=steps,
@@ -96,10 +106,15 @@ def train(
         trials_at_once=trials_at_once,
     )
     folder, callbacks = RunFolder.for_output(out), Callbacks(callback, tensorboard, profile)
-    learner, settings = _with_checked_sweep(checked_learner(learner), settings, folder)
+    learner, settings = _with_checked_sweep(learner, settings, folder)
     trials = Sweep.of(learner, settings)
     callbacks.check(folder, len(trials.trials))
-    log = _checked_log(as_buffer(data), trials, settings)
+    as_read = _read(data, source)
+    if source and source.is_in(folder) and not source.run.record.source:
+        source = None  # The run is only extended, and its scaling is that of its own log.
+    if source:
+        source.check_has_networks()
+    log = _checked_log(as_read, trials, settings, source)
 
     learner, resolved = resolve_open_settings(learner, log, settings, folder)
     trials = Sweep.of(learner, settings, resolved)
@@ -107,6 +122,10 @@ def train(
     prepared = _prepared(trials, log)
 
     record = replace(RunRecord.of(learner, log, settings), resolved=resolved)
+    warm_start = None
+    if source:
+        warm_start, origin = source.extension() if source.is_in(folder) else source.start(trials, prepared, as_read)
+        record = replace(record, source=origin)
     if folder:
         record = record.with_layouts(prepared)
     else:
@@ -115,7 +134,32 @@ def train(
         folder.writing(record) if folder else nullcontext(),
         callbacks.started(folder, settings.steps or 0) as listeners,
     ):
-        return fit_run(learner, prepared, record, folder, progress, listeners, log)
+        if source:
+            source.announce(folder)
+        return fit_run(learner, prepared, record, folder, progress, listeners, log, warm_start)
+
+
+def learner_to_train(learner: Learner | None, source: Source | None) -> Learner:
+    """Return the checked learner of a new run, which by default is the source's."""
+    if source:
+        return source.continued_by(checked_learner(source.learner if learner is None else learner))
+    if learner is None:
+        raise InputError("No learner is given. Pass one, such as IQL(), or a run to start from as init.")
+    return checked_learner(learner)
+
+
+def run_settings(source: Source | None, **given: Any) -> RunSettings:
+    """Return a new run's settings. Those that are None are the source's, or else have their defaults."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if not source:
+        if given.get("steps") == 0:
+            raise InputError('Setting "steps" is 0, which leaves the networks untrained. Give at least 1, or --init.')
+        return RunSettings(**given)
+    if "env" not in given and (env := source.defaults["env"]):
+        from jaxrl_offline.envs.spaces import check_imports_nothing
+
+        check_imports_nothing(env)
+    return RunSettings(**source.defaults | given)
 
 
 def fit_run(
@@ -126,6 +170,7 @@ def fit_run(
     progress: bool,
     listeners: Sequence[Listener] = (),
     log: ReplayBuffer | None = None,
+    warm_start: WarmStart | None = None,
 ) -> Run:
     """Train the run that `record` describes, in a folder that the caller holds. The arguments are those of `fit`."""
     result = fit(
@@ -134,6 +179,7 @@ def fit_run(
         record.settings,
         log=log,
         resolved=record.resolved,
+        warm_start=warm_start,
         folder=folder,
         roll_out=partial(tracked_metrics, record),
         listeners=listeners,
@@ -154,25 +200,38 @@ def _with_checked_sweep(
     stored_order = list(earlier.settings.sweep or ()) if earlier else []
     settings = replace(settings, sweep=checked_grid(learner, settings.sweep, settings.seeds, stored_order))
     groups = Sweep.of(learner, settings).groups
-    if not settings.steps and len({group[0].default_steps() for group in groups}) > 1:
+    if settings.steps is None and len({group[0].default_steps() for group in groups}) > 1:
         raise InputError("The swept settings have different default budgets, but all trials share one. Pass --steps.")
     return groups[0][0], settings
 
 
-def _checked_log(log: ReplayBuffer, trials: Sweep, settings: RunSettings) -> ReplayBuffer:
-    """Return the log with the simulator's action bounds, once every learner of the sweep has accepted it."""
+def _read(data: ReplayBuffer | Data | None, source: Source | None) -> ReplayBuffer:
+    if data is None and not (source and (data := source.data)):
+        raise InputError("No dataset is given. Pass a log, or anything that load_dataset reads.")
+    return source.read(data) if source else as_buffer(data)
+
+
+def check_log(log: ReplayBuffer, trials: Sweep) -> None:
+    """Refuse a log that any learner of the sweep cannot use."""
     for group in trials.groups:
         for learner in {each.gamma: each for each in group}.values():
             learner.check(log)
     if log.offline is not None and log.offline.any() and not learner.deconfounds:
         logger.warning('"%s" does not correct for what offline episodes hide. The learner "causal" does.', learner.name)
-    if settings.env:
-        from jaxrl_offline.envs.spaces import adopt_spaces
 
-        return adopt_spaces(log, settings.env)
-    if settings.rollout_every:
+
+def _checked_log(log: ReplayBuffer, trials: Sweep, settings: RunSettings, source: Source | None) -> ReplayBuffer:
+    """Return the log with the source's scaling, or else the simulator's action bounds, once it has been accepted."""
+    check_log(log, trials)
+    if settings.rollout_every and not settings.env:
         raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
-    return log
+    if settings.env:
+        from jaxrl_offline.envs.spaces import adopt_spaces, check_spaces
+
+        if not source:
+            return adopt_spaces(log, settings.env)
+        check_spaces(settings.env, source.scaling, source.name)
+    return in_scaling(log, source.scaling, source.name) if source else log
 
 
 def resolve_open_settings(

@@ -34,6 +34,10 @@ class DataSource:
         """Return, for each trial, the values that the rewards it has seen allow, or None if that is unknown."""
         raise NotImplementedError
 
+    def shapes_for_a_trial(self) -> Any:
+        """Return the data as one trial's `init` sees it. Its arrays may be only shapes."""
+        return self.buffer
+
 
 class FixedSource(DataSource):
     """A fixed source gives all trials the same prepared data.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import GrowingBuffer, ReplayBuffer
+from jaxrl_offline.data.scaling import Scaling, with_scaling
 from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
@@ -26,6 +27,8 @@ class Trials(PyTreeNode):
     learner: Learner
     seed: Int[Array, " trials"]
     inputs: Any
+    scaling: Scaling | None = None
+    """After a warm start, the scaling that the trial was trained with. It replaces that of the shared data."""
 
 
 class TrainState(PyTreeNode):
@@ -35,6 +38,14 @@ class TrainState(PyTreeNode):
     failed_at: HostOrDevice
     """The step by which the trial had turned non-finite, or 0 while it is healthy. Its state then stays as it was
     before that chunk."""
+
+
+class WarmStart(NamedTuple):
+    """A warm start is what a run's trials begin with in place of the learner's `init`."""
+
+    progress: TrainState
+    scalings: list[Scaling]
+    """For each group of the sweep, with a leading trial axis."""
 
 
 def for_devices(data: Any) -> Any:
@@ -95,10 +106,17 @@ def finish_trials(progress: TrainState, trials: Trials, buffer: Any, *, placemen
 def _over_trials(
     function: Callable[..., Any], placement: Placement, stacked: tuple[Any, ...], buffer: Any, *shared: Any
 ) -> Any:
-    """Call `function(*stacked, buffer, *shared)` for each trial. Trials share a log, unless each grows its own."""
-    if isinstance(buffer, GrowingBuffer):
-        return placement.map_trials(function, (*stacked, buffer), shared)
-    return placement.map_trials(function, stacked, (buffer, *shared))
+    """Call `function(*stacked, buffer, *shared)` for each trial, where `stacked` ends with the `Trials`.
+
+    All trials share one copy of a log. Only a buffer that grows is each one's own.
+    """
+    own, common = (buffer.replace(log=None), buffer.log) if isinstance(buffer, GrowingBuffer) else (None, buffer)
+
+    def with_its_data(stacked: tuple[Any, ...], own: GrowingBuffer | None, common: Any, *shared: Any) -> Any:
+        data, scaling = common if own is None else own.replace(log=common), stacked[-1].scaling
+        return function(*stacked, data if scaling is None else with_scaling(data, scaling), *shared)
+
+    return placement.map_trials(with_its_data, (stacked, own), (common, *shared))
 
 
 def _init_trial(trial: Trials, buffer: Any) -> TrainState:

@@ -8,7 +8,7 @@ from typing import Any
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError, check_known, shortened
 from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
-from jaxrl_offline.settings import Count, Seed, TrialCount, parse_settings
+from jaxrl_offline.settings import Budget, Count, Seed, TrialCount, parse_settings
 from jaxrl_offline.trials.safe_yaml import MAX_SIZE, parse_yaml
 from jaxrl_offline.user_code import is_reference, load
 
@@ -21,8 +21,8 @@ class RunSettings:
     """How many seeds to train."""
     first_seed: Seed = 0
     """The first seed, from which the others count up."""
-    steps: Count | None = None
-    """Total steps that each trial should reach; by default the learner's own budget."""
+    steps: Budget | None = None
+    """Total steps that each trial should reach; by default the learner's own budget. 0 is only for a warm start."""
     env: str | None = None
     """A Gymnasium id, for action bounds and rollouts."""
     log_every: Count | None = None
@@ -44,6 +44,11 @@ class RunSettings:
     def seed_values(self) -> list[int]:
         """Return the seeds."""
         return list(range(self.first_seed, self.first_seed + self.seeds))
+
+
+_RUN_KEYS = [field.name for field in fields(RunSettings)]
+DATA_KEYS = ["data", *(field.name for field in fields(DataOptions))]
+"""The keys of a config that name a log and say how to read it."""
 
 
 @dataclass(frozen=True)
@@ -92,43 +97,51 @@ def overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
     } | overrides
 
 
-def learner_and_rest(values: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
-    """Return the learner that dotted settings describe, and the settings that are not its own."""
+def import_named_code(values: dict[str, Any]) -> None:
+    """Load each `MODULE:NAME` among a learner's dotted settings. Only what the user typed may be passed here."""
+    _import_named_modules([value for key, value in values.items() if key.startswith(("learner.", "sweep."))])
+
+
+def learner_and_rest(values: dict[str, Any], stored: dict[str, Any] | None = None) -> tuple[Learner, dict[str, Any]]:
+    """Return the learner that dotted settings describe, and the settings that are not its own.
+
+    Args:
+        values: What the user typed, which may name code to import.
+        stored: Defaults from a run's files, for which nothing is ever imported.
+    """
+    import_named_code(values)
+    values = overridden(stored or {}, values)
     if "learner.name" not in values:
         raise InputError(f"No learner is named. Pass --learner with MODULE:CLASS or one of: {', '.join(LEARNERS)}.")
-    _import_named_modules([value for key, value in values.items() if key.startswith(("learner.", "sweep."))])
     own = {key.removeprefix("learner."): value for key, value in values.items() if key.startswith("learner.")}
     return learner_from_config(own), {key: value for key, value in values.items() if not key.startswith("learner.")}
 
 
-def resolve_config(values: dict[str, Any]) -> TrainConfig:
-    """Check dotted settings and sort them by what they configure."""
-    learner, values = learner_and_rest(values)
+def resolve_config(values: dict[str, Any], stored: dict[str, Any] | None = None) -> TrainConfig:
+    """Check dotted settings and sort them by what they configure. The arguments are those of `learner_and_rest`."""
+    learner, values = learner_and_rest(values, stored)
     if sweep := {key.removeprefix("sweep."): values.pop(key) for key in list(values) if key.startswith("sweep.")}:
         values["sweep"] = sweep
 
-    def section(cls: type) -> dict[str, Any]:
-        return {field.name: values[field.name] for field in fields(cls) if field.name in values}
-
-    known = ["data", "learner.name", *(f"learner.{field.name}" for field in fields(learner))]
-    known += [field.name for cls in (RunSettings, DataOptions) for field in fields(cls)]
-    columns = {key.removeprefix("columns."): value for key, value in values.items() if key.startswith("columns.")}
+    known = ["learner.name", *(f"learner.{field.name}" for field in fields(learner)), *_RUN_KEYS, *DATA_KEYS]
     check_known((key for key in values if not key.startswith("columns.")), known)
+    settings = {key: values[key] for key in _RUN_KEYS if key in values}
+    return TrainConfig(learner, *data_and_options(values), parse_settings(RunSettings, settings))
+
+
+def data_and_options(values: dict[str, Any]) -> tuple[list[str], DataOptions]:
+    """Return the datasets that dotted settings name, and how they are to be read."""
+    columns = {key.removeprefix("columns."): value for key, value in values.items() if key.startswith("columns.")}
     if values.get("columns"):
         raise InputError('Setting "columns" maps roles to names, as in "columns: {reward: outcome}".')
     data: list[Any] = values["data"] if isinstance(values.get("data"), list) else [values.get("data")]
     if not data or not all(isinstance(name, str) for name in data):
         raise InputError("No dataset is named. Pass --data with a table, another dataset file or a Minari id.")
-    return TrainConfig(
-        learner=learner,
-        data=data,
-        data_options=DataOptions.parse(section(DataOptions) | {"columns": columns}),
-        settings=parse_settings(RunSettings, section(RunSettings)),
-    )
+    options = {field.name: values[field.name] for field in fields(DataOptions) if field.name in values}
+    return data, DataOptions.parse(options | {"columns": columns})
 
 
 def _import_named_modules(value: Any) -> None:
-    """Load each `MODULE:NAME` among some values. Only what the user typed may be passed here."""
     if is_reference(value):
         load(value)
     elif isinstance(value, list):

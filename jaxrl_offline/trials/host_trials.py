@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.trials import footprint
 from jaxrl_offline.trials.batch import DataSource, FixedSource, TrialBatch
@@ -67,8 +68,17 @@ class HostTrials:
         devices = {device for each in users for device in each.devices}
         return f"{len(devices)} x {devices.pop().device_kind}" + f" of {hosts} hosts" * (hosts > 1)
 
-    def start(self, stored: TrainState | None, length: int, at_once: int | None) -> None:
-        """Put the trials on the devices, new or from a checkpoint of the whole run. A chunk has `length` steps."""
+    def start(
+        self, stored: TrainState | None, length: int, at_once: int | None, scalings: list[Scaling] | None = None
+    ) -> None:
+        """Put the trials on the devices, new or from the whole run's states.
+
+        Args:
+            stored: The states to go on from, if there are any.
+            length: The steps in a chunk.
+            at_once: The most trials that advance together.
+            scalings: As in `WarmStart`.
+        """
         self._length, placed = length, dict[Any, Any]()
         # Read before this run takes any, so that every group plans with the same figures.
         memory = {device: footprint.device_memory(device) for device in jax.local_devices()}
@@ -76,7 +86,8 @@ class HostTrials:
             if not (own := allocation.local_trials):
                 continue
             own_rows = itemgetter(slice(own.start, own.stop))
-            trials = jax.tree.map(own_rows, self._sweep.stacked(group, self._inputs))
+            trials = self._sweep.stacked(group, self._inputs).replace(scaling=scalings[group] if scalings else None)
+            trials = jax.tree.map(own_rows, trials)
             if not isinstance(source, DataSource):
                 gammas = [learner.gamma for learner in self._sweep.groups[group] for _ in self._sweep.seeds]
                 placement = self._placement(group, trials, at_once, memory)
@@ -158,9 +169,7 @@ class HostTrials:
 
 
 def _one_trials_data(source: Any) -> Any:
-    if not isinstance(source, DataSource):
-        return source
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), source.buffer)
+    return source.shapes_for_a_trial() if isinstance(source, DataSource) else source
 
 
 def _side_by_side(stacks: list[TrialBatch], work: Callable[[TrialBatch], Result]) -> list[Result]:

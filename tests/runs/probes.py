@@ -64,6 +64,21 @@ class Gauges(Drip):
         return self.np_random.uniform([0, 900, 50], [0.02, 1100, 50]).astype(np.float32), 1.0, False, False, {}
 
 
+class Still(gym.Env):
+    """Has Pendulum's spaces, and always shows the same observation."""
+
+    observation_space = gym.spaces.Box(-8, 8, (3,))
+    action_space = gym.spaces.Box(-2, 2, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(3, np.float32), 0.0, False, False, {}
+
+
+gym.register("Still-v0", Still, max_episode_steps=50)
 gym.register("Gauges-v0", Gauges, max_episode_steps=50)
 gym.register("Broken-v0", Broken, max_episode_steps=3)
 gym.register("Drip-v0", Drip, max_episode_steps=3)
