@@ -98,6 +98,7 @@ def measured(run: Run, result: Rollout, name: str | None = None) -> list[Measure
     logged_return = data.mean_return if as_trained and task.log else None
     log_path = data.path if task.log else None
     training = {"steps": run.step, "online": record.online is not None, **(record.online or {})}
+    training |= {"init_step": record.source.step} if record.source else {}
     trials = []
     for trial in result.trials:
         finite = trial.status != "failed" and trial.mean_return is not None and math.isfinite(trial.mean_return)

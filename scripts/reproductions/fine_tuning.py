@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 import yaml
-from learning_curves import logged_return, mean_and_margin
 from medium_logs import medium_log
 
 import jaxrl_offline as jo
+from jaxrl_offline.data.episodes import logged_value, time_limit
+from jaxrl_offline.runs.ranking import student_margin
 
 CONFIG = Path(__file__).parents[2] / "configs" / "experiments" / "fine_tuning.yaml"
 STUDIES = ("warm_start", "fine_tuning")
@@ -24,7 +25,11 @@ def returns_of(run: jo.Run, episodes: int) -> list[float]:
 
 
 def cell(returns: list[float]) -> str:
-    return "{:,.0f} ± {:,.0f}".format(*mean_and_margin(returns))
+    return f"{np.mean(returns):,.0f} ± {student_margin(np.array(returns)):,.0f}"
+
+
+def logged_return(log: jo.ReplayBuffer) -> float:
+    return logged_value(log, 1.0, time_limit(log))
 
 
 def print_row(*cells: object) -> None:
@@ -69,7 +74,7 @@ def fine_tuning(study: dict[str, Any], trials: dict[str, int], episodes: int, ou
         returns = returns_of(run, episodes)
         print_row(name, training, cell(returns), ", ".join(f"{each:,.0f}" for each in returns))
 
-    agent = jo.train_online(jo.DDPG(**study["from_scratch"]), env, out=out / "ddpg", **online, **trials)
+    agent = jo.train_online(jo.DDPG(**study["from_scratch"]), env, out=out / "from_scratch", **online, **trials)
     show("ddpg", "online from scratch", agent.run)
     for name, own in study["learners"].items():
         learner, place = jo.LEARNERS[name](**own["learner"]), out / name

@@ -172,6 +172,21 @@ def test_medium_logs(run, tmp_path):
 
 
 @slow
+def test_fine_tuning(run, tmp_path):
+    jo.collect("Pendulum-v1", steps=450, seed=0, out=tmp_path / "runs/fine_tuning/from-seed-0/warm_start/log-0.h5")
+    jo.collect("Pendulum-v1", steps=450, seed=9, out=tmp_path / "runs/fine_tuning/from-seed-0/warm_start/log-1.h5")
+    study = {"env": "Pendulum-v1", "logged_steps": 450, "learners": {"ddpg": {"steps": 4, "learner": TINY}}}
+    online = {"online": {"steps": 4, "warmup": 10}, "from_scratch": TINY}
+    config = {"seeds": 2, "episodes": 1, "warm_start": study | {"steps": 4}, "fine_tuning": study | online}
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(config))
+
+    warm, *tuned = rows_of(run("reproductions/fine_tuning.py", ".", "--config", "tiny.yaml"))
+    assert warm["Largest change in an action with no steps"] == "0"
+    assert [row["Return"] for row in tuned if row["Training"] == "offline"] == [warm["Source"]]
+    assert [row["Training"] for row in tuned[-2:]] == ["fine-tuned without the log", "fine-tuned"]
+
+
+@slow
 def test_improve_does_not_beat_the_optimal_policy(run):
     (row,) = rows_of(run("reproductions/improve.py", "--cases", "optimal", "--logs", 1))
     assert (row["Logs"], row["better"], row["wrongly"]) == ("1", "0", "0")

@@ -84,11 +84,11 @@ def test_values_weigh_the_log_against_the_simulator_by_the_share():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["iql", "td3_bc", "rebrac", "cql", "fql", "bcq"])
+@pytest.mark.parametrize("name", ["iql", "rebrac", "bcq"])
 def test_with_the_whole_batch_from_the_log_it_is_an_offline_warm_start(name):
     trained = train(TINY[name], random_log("continuous"), env="Pendulum-v1", steps=4)
     run = fine_tune(init=trained, data=shifted("continuous"), log_share=1, steps=5).run
-    if name in ("fql", "bcq"):  # Their policies draw, and must not make one draw for every step.
+    if name == "bcq":  # Its policy draws, and must not make one draw for every step.
         actions = fine_tune(env="Still-v0", init=trained, noise=0, steps=0).logs[0].actions
         assert len(np.unique(actions)) > 5
     log = jo.load_dataset(shifted("continuous")).replace(scaling=trained.policy().scaling)

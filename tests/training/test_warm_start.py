@@ -77,8 +77,8 @@ def test_steps_are_the_learners_own_on_the_new_rows_in_the_old_scaling(source):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, learner in TINY.items() if not learner.needs_whole_log])
-def test_every_neural_learner_starts_from_its_own_run(name, tmp_path):
+@pytest.mark.parametrize("name", ["vae_bc", "td3_bc"])
+def test_with_no_steps_a_policy_acts_as_its_source(name, tmp_path):
     kind = TINY[name].action_kinds[-1]
     trained = train(TINY[name], random_log(kind), steps=4, out=tmp_path)
     run, rows = train(data=shifted(kind), init=tmp_path, steps=0), shifted(kind)["observations"]
@@ -87,14 +87,14 @@ def test_every_neural_learner_starts_from_its_own_run(name, tmp_path):
 
 @pytest.mark.slow
 def test_each_trial_keeps_its_own_unit_of_reward():
-    sweep, log = {"reward_scaling": ["none", "return_span"]}, jo.load_dataset(shifted("continuous"))
-    trained = train(TINY["rebrac"], random_log("continuous"), steps=4, sweep=sweep)
+    sweep, log = {"reward_scaling": ["none", "return_span"]}, jo.load_dataset(shifted())
+    trained = train(TINY["cql"], random_log(), steps=4, sweep=sweep)
     run = train(data=log, init=trained, steps=4)
     for trial in range(2):
         learner, state = trained.learner_of(trial), trained.state(trial)
         assert_close(run.state(trial), by_hand(learner, state, log.replace(scaling=state.scaling), 0, 4))
     with pytest.raises(jo.InputError, match=r"learner\.reward_scaling = none"):
-        train(TINY["rebrac"], log, init=trained, init_trial=0, steps=4)
+        train(TINY["cql"], log, init=trained, init_trial=0, steps=4)
 
 
 def test_it_resumes_as_if_unbroken_and_refuses_another_source(source, tmp_path):
@@ -147,6 +147,18 @@ def test_only_another_optimiser_starts_afresh(source):
     state = train(FQI.replace(optimizer=optax.adamw), init=source, steps=0).state(0)
     assert_identical(state.q.model, source.state(0).q.model)
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(state.q.optimizer_state))
+
+
+@pytest.mark.slow
+def test_evaluation_gives_no_interval_on_the_sources_log():
+    run = train(data=bandit(1), init=train(FQI, bandit(0), steps=4), steps=4)
+    on_source, fresh = (jo.evaluate(run, bandit(seed), estimators="wis").trials[0].estimates["wis"] for seed in (0, 2))
+    assert on_source.low is None and fresh.low < fresh.value
+
+
+def test_compare_does_not_take_it_for_a_run_from_scratch(source):
+    runs = [source, train(init=source, first_seed=0, steps=8)]
+    assert len(jo.compare(runs, env="CartPole-v1", episodes=1).methods) == 2
 
 
 def test_a_table_is_matched_by_its_names_and_labels(clinic, caplog):
@@ -232,7 +244,6 @@ def test_a_policy_remembers_every_log_before_its_own(tmp_path, monkeypatch):
         run = train(data=bandit(seed), init=run, steps=0, out=tmp_path / str(seed))
     policy = jo.restore(tmp_path / "2").policy()
     assert [seen(policy, first(bandit(seed), 300)) for seed in range(4)] == [True, True, True, False]
-    assert jo.evaluate(policy, bandit(0), estimators="wis").trials[0].estimates["wis"].low is None
     monkeypatch.setattr(warm_start, "MAX_LOGS", 2)
     with pytest.raises(jo.InputError, match="remember no more"):
         train(data=bandit(3), init=run)

@@ -67,6 +67,8 @@ def config_section(record: RunRecord, fqe_ran: bool) -> Iterator[Element]:
     if record.target is not None:  # An evaluation's are FQE's, whether or not that ran.
         values = {f"FQE's {name}": value for name, value in values.items()} if fqe_ran else {}
     values |= {"data": data.path or "arrays", "data fingerprint": data.fingerprint} | record.versions
+    if source := record.source:
+        values |= {"started from": source.path, "started from step": source.step, "also drew from": source.log_path}
     if data.schema:
         values["columns"] = ", ".join(column.name for column in data.schema.columns)
     space = data.action_space
