@@ -103,6 +103,7 @@ def _curves(result: Comparison) -> _Part:
             _hold_bands_in(axes, [value for curve, _ in own for value in curve.value], task.logged_return)
             axes.set(title=_plain(task_text(task), 90 // columns), xlabel="Updates", xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+            axes.locator_params(axis="y", nbins=6)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.grid(alpha=0.25)
         for axes in grid[:, 0]:
@@ -226,7 +227,7 @@ def _intervals(
 def _hold_bands_in(axes: "Axes", means: Sequence[float], logged: float | None) -> None:
     """Keep the axis near the means, which one wide band would otherwise squeeze into a line."""
     values = [*means, *([] if logged is None else [logged])]
-    if values and (room := 0.25 * float(np.ptp(values))):
+    if values and (room := 0.6 * float(np.ptp(values))):
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, min(values) - room), min(high, max(values) + room))
 
