@@ -90,15 +90,14 @@ def measured(run: Run, result: Rollout, name: str | None = None) -> list[Measure
     from jaxrl_offline.envs.spaces import time_limit_of
 
     record, data = run.record, run.record.data
-    task = TaskKey(result.env, result.horizon, data.options.minimize, "" if record.online else data.fingerprint)
+    log, log_path = _log_of(record)
+    task = TaskKey(result.env, result.horizon, data.options.minimize, log)
     # The log and the rollouts during training say nothing of another environment or horizon.
     same_env = record.settings.env in (None, result.env)
     as_trained = same_env and result.horizon == (data.time_limit or time_limit_of(result.env) or result.horizon)
     curves = by_trial_and_step(run.metrics if as_trained else [], "mean_return")
-    logged_return = data.mean_return if as_trained and task.log else None
-    log_path = data.path if task.log else None
-    training = {"steps": run.step, "online": record.online is not None, **(record.online or {})}
-    training |= {"init_step": record.source.step} if record.source else {}
+    logged_return = data.mean_return if as_trained and not record.online else None
+    training = _training(run)
     trials = []
     for trial in result.trials:
         finite = trial.status != "failed" and trial.mean_return is not None and math.isfinite(trial.mean_return)
@@ -109,6 +108,24 @@ def measured(run: Run, result: Rollout, name: str | None = None) -> list[Measure
         own_name = name or settings["learner"]
         trials.append(MeasuredTrial(own_name, settings, task, log_path, logged_return, outcome, curves[trial.trial]))
     return trials
+
+
+def _log_of(record: RunRecord) -> tuple[str, str | None]:
+    """Return the fingerprint and the path of a run's log. That of an online run is the one that it also drew from."""
+    if record.online is None:
+        return record.data.fingerprint, record.data.path
+    return (record.source.log_fingerprint or "", record.source.log_path) if record.source else ("", None)
+
+
+def _training(run: Run) -> dict[str, Any]:
+    """Return what sets a run's training apart, besides its learner's settings."""
+    online, source = run.record.online, run.record.source
+    training: dict[str, Any] = {"steps": run.step, "online": online is not None, "warm_start": source is not None}
+    if source:
+        training |= {"init": source.path or source.digest[:8], "init_step": source.step}
+    if source and source.log_fingerprint:
+        training["data"] = source.log_path or source.log_fingerprint[:8]
+    return training | (online or {})
 
 
 def by_trial_and_step(rows: Iterable[Row], metric: str) -> defaultdict[int, dict[int, float]]:

@@ -176,6 +176,6 @@ def _gaps(results: Sequence[TaskResult], tasks: Sequence[ComparedTask]) -> Itera
         )
     if unknown := [task.name for task in tasks if task.log and task.logged_return is None]:
         yield (
-            f"No logged return for {shortened('; '.join(unknown))}: the log's episodes are cut short, are not those "
-            "of this environment and horizon, or the runs are from before it was recorded."
+            f"No logged return for {shortened('; '.join(unknown))}: the log's episodes are cut short or are not those "
+            "of this environment and horizon, or no run recorded it."
         )

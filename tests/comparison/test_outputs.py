@@ -47,6 +47,23 @@ def test_the_command_plays_every_run_below_a_folder_as_rollout_does(study):
     assert result["tasks"][0]["logged_return"] == pytest.approx(random_arrays()["rewards"].sum() / 10)
 
 
+@pytest.mark.slow
+def test_a_fine_tuned_run_is_a_method_of_its_own_on_the_task_of_its_log():
+    options = {"env": "Pendulum-v1", "steps": 2, "progress": False}
+    log, other = random_log("continuous"), random_log("continuous", seed=1)
+    offline, elsewhere = (jo.train(TINY["ddpg"], each, **options) for each in (log, other))
+    warm = jo.train(TINY["ddpg"], log, init=elsewhere, **options)
+    tuned = jo.train_online(init=offline, data=log, warmup=2, **options).run
+    result = jo.compare([tuned, warm, offline, elsewhere], episodes=1, horizon=12)
+    (task,) = (task for task in result.tasks if task.log == offline.record.data.fingerprint)
+    assert task.logged_return == offline.record.data.mean_return
+    assert {each.method for each in result.results if each.task == task.name} == {
+        "ddpg online=True, warm_start=True",
+        "ddpg online=False, warm_start=True",
+        "ddpg online=False, warm_start=False",
+    }
+
+
 def test_another_horizon_has_neither_the_curves_nor_the_logged_return(study):
     result = jo.compare(study / "lr=a", episodes=3, horizon=2)
     assert (result.results[0].mean.value, result.results[0].curve, result.tasks[0].logged_return) == (2, None, None)
