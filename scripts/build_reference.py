@@ -53,7 +53,7 @@ def api_page() -> Iterator[str]:
             (functions if callable(value) else others).append(row)
         elif issubclass(value, jo.Learner):
             (learners if value in LEARNERS.values() else bases).append(row)
-        elif dataclasses.is_dataclass(value) and not issubclass(value, PyTreeNode):
+        elif dataclasses.is_dataclass(value) and not issubclass(value, (PyTreeNode, jo.Ensemble)):
             records.append([*row, ", ".join(f"`{field.name}`" for field in dataclasses.fields(value))])
         else:
             others.append(row)
