@@ -127,7 +127,8 @@ def read_data(data: Any, options: "DataOptions", values: dict[str, Any], source:
 
     if source is None:
         return as_buffer(data, options)
-    return source.read(data, {key: each for key, each in settings_of(options).items() if key in (*values, "columns")})
+    changes = {key: each for key, each in settings_of(options).items() if key in (*values, "columns")}
+    return source.read(data if "data" in values else None, changes)
 
 
 def show_run(run: "Run", as_json: bool) -> None:

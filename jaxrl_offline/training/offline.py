@@ -206,9 +206,11 @@ def _with_checked_sweep(
 
 
 def _read(data: ReplayBuffer | Data | None, source: Source | None) -> ReplayBuffer:
-    if data is None and not (source and (data := source.data)):
+    if source:
+        return source.read(data)
+    if data is None:
         raise InputError("No dataset is given. Pass a log, or anything that load_dataset reads.")
-    return source.read(data) if source else as_buffer(data)
+    return as_buffer(data)
 
 
 def check_log(log: ReplayBuffer, trials: Sweep) -> None:

@@ -96,9 +96,18 @@ class Source:
         """Return whether this is the very folder that is to be written, so that its run is only being extended."""
         return bool(folder and self.run.path and folder.path.resolve() == self.run.path.resolve())
 
-    def read(self, data: ReplayBuffer | Data, changes: Mapping[str, Any] | None = None) -> ReplayBuffer:
-        """Read a log as the source's was read, but for any `changes` to those options."""
-        return as_remembered(data, self.run.record.data.options, changes or {})
+    def read(self, data: ReplayBuffer | Data | None, changes: Mapping[str, Any] | None = None) -> ReplayBuffer:
+        """Read a log, by default the source's own, with the source's options but for any `changes` to those."""
+        if data is None and not self.data:
+            raise InputError(f"No dataset is given, and {self.name} was not trained on a file. Pass a log as data.")
+        log = as_remembered(self.data if data is None else data, self.run.record.data.options, changes or {})
+        # The file may have changed, or the source may have had only a part of it, with the rest held out.
+        if data is None and fingerprint(log) not in self.run.provenance.fingerprints:
+            raise InputError(
+                f"{log.name} holds other rows than those that {self.name} was trained on. Name the log to use with "
+                "--data."
+            )
+        return log
 
     def check_has_networks(self) -> None:
         """Refuse a source whose state means nothing on another log."""

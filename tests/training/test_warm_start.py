@@ -224,6 +224,8 @@ def test_what_cannot_be_started_from_is_refused(source):
     failed = replace(source, progress=source.progress.replace(failed_at=np.array([0, 8])))
     for keywords, cause in (
         ({"init": train(TINY["spibb"], symbolic_log(), steps=1), "data": symbolic_log()}, "a model of that very log"),
+        ({"init": train(FQI, jo.load_dataset(source.record.data.path).split(0.5)[0], steps=4)}, "holds other rows"),
+        ({"init": train(FQI, random_log(), steps=4)}, "not trained on a file"),
         ({"init": failed}, "Trial 1 of .* turned non-finite"),
         ({"init": source.policy(0)}, "init must be a run"),
         (
