@@ -28,7 +28,7 @@ VARIANTS = {
     "causal-gradient": ("causal", {"method": "gradient"}),
     "causal-actor-critic": ("causal", {"planner": "actor_critic"}),
     "fqe-refits": ("fqe-continuous", {"logged_time": True}),
-    "iql-bfloat16": ("iql", {"bfloat16": True, "hidden": (8, 8)}),
+    "iql-bfloat16": ("iql-continuous", {"bfloat16": True, "hidden": (8, 8)}),
 }
 
 # Each trip of a loop launches its kernels anew, and a branch makes the host wait for its condition.

@@ -34,7 +34,7 @@ def interquartile_mean(scores: Scores) -> Statistic:
 def performance_profile(scores: Scores, minimize: bool = False) -> Curve:
     """Return, at each distinct score, the share of trials that do better than it. Between them it is constant."""
     sign = -1 if minimize else 1
-    values, below = _distributions([sign * np.asarray(each) for each in scores])
+    values, below = _distributions([[sign * score for score in each] for each in scores])
     thresholds = np.unique(values)
     shares = 1 - below[:, np.searchsorted(values, thresholds, side="right")] / below[0, -1]
     low, high = (None, None) if too_few_seeds(scores) else _percentile_interval(shares).tolist()

@@ -27,7 +27,7 @@ class ReBRAC(TD3Learner, RewardScalingLearner[ActorCriticState]):
 
     hidden: Widths = static((256, 256, 256))
     layer_norm: bool = static(True)
-    actor_penalty: NonNegative = 0.1
+    actor_penalty: NonNegative = 0.4
     """The weight of the actor's squared distance from the logged action, against the critics' relative value."""
     critic_penalty: NonNegative = 0.01
     """The weight of the next action's squared distance from the logged one, which lowers the Bellman target."""
