@@ -14,4 +14,4 @@ fine_tuning:
   online: {steps: 2000, warmup: 200}
   from_scratch: {hidden: [64, 64]}
   learners:
-    rebrac: {steps: 10000, learner: {hidden: [64, 64]}}
+    rebrac: {steps: 10000, learner: {hidden: [64, 64], actor_penalty: 0.1}}
