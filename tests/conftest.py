@@ -1,8 +1,11 @@
+import gc
 import os
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -24,6 +27,19 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+_memory_limit = 3e9
+
+
+@pytest.fixture(autouse=True)
+def _bounded_memory():
+    """JAX keeps every program that it has compiled, which over the whole suite would take 14 GB in each worker."""
+    global _memory_limit
+    if psutil.Process().memory_info().rss > _memory_limit and "jax" in sys.modules:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
+        _memory_limit = max(_memory_limit, psutil.Process().memory_info().rss + 3e8)  # Freed memory may stay mapped.
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def test_only_hidden_layers_are_rounded_and_only_on_request(name):
     found = rounded_products(plain.replace(bfloat16=True))
     assert found
     for each in found:
-        assert [array.aval.shape for array in (*each.invars, *each.outvars)].count((19, 19)) == 1
+        assert [array.aval.shape[-2:] for array in (*each.invars, *each.outvars)].count((19, 19)) == 1
         assert each.outvars[0].aval.dtype == jnp.float32
     assert state_shapes(plain.replace(bfloat16=True), log) == state_shapes(plain, log)
 

@@ -314,7 +314,7 @@ def test_help_shows_plain_types_and_what_each_setting_means():
     text = pydoc.render_doc(jo.IQL) + pydoc.render_doc(jo.train) + pydoc.render_doc(jo.fit_q)
     assert "expectile: The expectile of" in text
     assert "gamma: The discount." in text
-    assert "seeds: int = 1" in text
+    assert "rollout_episodes: int = 10" in text
     assert "FieldInfo" not in text
 
 

@@ -19,7 +19,10 @@ def test_every_learner_has_a_valid_shipped_config():
 
 def test_the_experiments_name_valid_learners():
     for path in CONFIGS[0].with_name("experiments").iterdir():
-        for name, settings in yaml.safe_load(path.read_text())["learners"].items():
+        content = yaml.safe_load(path.read_text())
+        studies = [each for each in (content, *content.values()) if isinstance(each, dict) and "learners" in each]
+        assert studies
+        for name, settings in (pair for study in studies for pair in study["learners"].items()):
             assert learner_from_config({"name": name} | settings.get("learner", settings)).name == name
 
 
