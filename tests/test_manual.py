@@ -27,7 +27,7 @@ from tests.commands import command, json_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-SLOW_PAGES = {"confounding.md", "training.md"}
+SLOW_PAGES = {"confounding.md", "evaluation.md", "extending.md", "training.md"}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # One worker runs them all, so that the demo runs once.

@@ -24,6 +24,7 @@ def as_floats(values):
 
 
 @pytest.mark.parametrize("name", golden.RUNS)
+@pytest.mark.slow
 def test_a_run_opens_acts_and_resumes_under_its_own_command(name, in_a_copy):
     expected = GOLDEN["runs"][name]
     np.testing.assert_allclose(golden.choices(name), expected["choices"], atol=1e-5)

@@ -83,6 +83,7 @@ def test_tables_heed_what_is_allowed_even_in_an_unseen_state(name):
     assert policy.probabilities(unseen) == pytest.approx([1 / 3, 2 / 3, 0, 0])
 
 
+@pytest.mark.slow
 def test_the_causal_planner_heeds_what_is_allowed():
     table = vault_log().append_column("regime", [["online"] * 400])
     log = jo.load_dataset(table, episode_end="terminal")

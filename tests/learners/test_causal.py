@@ -20,6 +20,7 @@ DOOR, TIGER = jo.TASKS["door"], jo.TASKS["tiger-10"]
 
 
 @pytest.mark.parametrize(("method", "offline"), [("em", 500_000), ("gradient", 1000)])
+@pytest.mark.slow
 def test_augmented_finds_the_doors_true_odds_though_offline_data_misleads(method, offline):
     logs = [[DOOR.sample(offline, expert), DOOR.sample(400, seed=1)] for expert in ("perfect_good", "strong_bad_bias")]
     for policy in jo.train_on_each(jo.Causal(method=method, latent_states=8), logs):

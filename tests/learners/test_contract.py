@@ -141,6 +141,7 @@ def carry_on(folder):
         fitted(case, 12, folder / case)
 
 
+@pytest.mark.slow
 def test_a_new_process_carries_on_exactly(tmp_path):
     for case in CASES:
         fitted(case, 7, tmp_path / case)
@@ -161,6 +162,7 @@ def decide_from_folders(folder):
     np.savez(folder / "actions.npz", **{case: decisions(jo.restore(folder / case), given[case]) for case in given})
 
 
+@pytest.mark.slow
 def test_a_policy_restored_on_other_devices_without_the_data_acts_the_same(tmp_path):
     observations, expected = {}, {}
     for case in (case for case in CASES if not case.startswith("fqe")):
@@ -190,6 +192,7 @@ def test_the_chunk_lowers_for_accelerators_without_host_callbacks(case):
 
 
 @every_learner
+@pytest.mark.slow
 def test_a_vmapped_chunk_matches_the_loop_donates_its_state_and_transfers_nothing(case):
     placement, trials, log = placed(case)
     progress = init_trials(trials, log, placement=placement)

@@ -144,6 +144,7 @@ def test_a_description_builds_nothing_but_flax_modules(description):
         descriptions.rebuild_module(description)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_parts_by_name_and_imports_them_only_when_told(tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays("continuous"))
     settings = (

@@ -58,6 +58,7 @@ def test_a_log_of_the_best_policy_is_not_improved_on():
         assert result.verdict == "inconclusive" and covers(result.gain, 0)
 
 
+@pytest.mark.slow
 def test_features_get_networks():
     rng = np.random.default_rng(0)
     seen, actions = rng.normal(size=2000), rng.integers(2, size=2000)

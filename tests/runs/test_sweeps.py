@@ -18,6 +18,7 @@ BRIEF = {"steps": 8, "log_every": 4}
 MIXED = {"hidden": [[8], [4, 4]], "learning_rate": [0.01, 0.001]}
 
 
+@pytest.mark.slow
 def test_numbers_share_one_compilation_and_each_trial_matches_its_solo_run():
     rates, discounts, log = [1e-4, 1e-3, 1e-2, 3e-2], [0.5, 0.99], random_log("continuous")
     train_chunk.clear_cache()
