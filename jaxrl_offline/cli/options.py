@@ -40,7 +40,7 @@ Step = Annotated[
 ]
 Init = Annotated[
     str | None,
-    Option(metavar="RUN", help="Start from this run's networks and scaling. Its settings are the defaults."),
+    Option(metavar="RUN", help="Start from this run's networks and scaling, by default with its learner and seeds."),
 ]
 InitStep = Annotated[
     Any, Option(parser=_parse_step, metavar="N|last-good", help="Start from this checkpoint of --init, not its latest.")

@@ -13,6 +13,7 @@ EXPERIMENTS = {
     "discrete_bcq": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
     "fqi": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, (0.99,)),
     "cql": ("cartpole_v1.1.0.h5", "CartPole-v1", 8, ()),
+    "iql": ("cartpole_v1.1.0.h5", "CartPole-v1", 4, ()),
 }
 
 

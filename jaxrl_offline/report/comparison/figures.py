@@ -6,8 +6,6 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
-import numpy as np
-
 from jaxrl_offline.comparison.results import Comparison, Curve, Statistic, lower_is_better
 from jaxrl_offline.comparison.summary import MAX_METHODS
 from jaxrl_offline.errors import InputError, suggest
@@ -100,7 +98,6 @@ def _curves(result: Comparison) -> _Part:
                     axes.plot(curve.x[-1], curve.value[-1], **_FAILED | {"color": styles[each.method]["color"]})
             if task.logged_return is not None:
                 axes.axhline(task.logged_return, **_LOGGED)
-            _hold_bands_in(axes, [value for curve, _ in own for value in curve.value], task.logged_return)
             axes.set(title=_plain(task_text(task), 90 // columns), xlabel="Updates", xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
             axes.locator_params(axis="y", nbins=6)
@@ -222,14 +219,6 @@ def _intervals(
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(alpha=0.25)
-
-
-def _hold_bands_in(axes: "Axes", means: Sequence[float], logged: float | None) -> None:
-    """Keep the axis near the means, which one wide band would otherwise squeeze into a line."""
-    values = [*means, *([] if logged is None else [logged])]
-    if values and (room := 0.6 * float(np.ptp(values))):
-        low, high = axes.get_ylim()
-        axes.set_ylim(max(low, min(values) - room), min(high, max(values) + room))
 
 
 def _styles(result: Comparison) -> dict[str, dict[str, Any]]:
