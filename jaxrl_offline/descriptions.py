@@ -52,6 +52,18 @@ def recalled(description: Any) -> Any:
     return description
 
 
+def named(code: Any) -> user_code.Named:
+    """Return a function or a class under its `MODULE:NAME`, or by its content if no module holds it."""
+    if "<" not in getattr(code, "__qualname__", "<") and not hasattr(code, "__self__"):
+        return user_code.Named(user_code.name_of(code), code)
+    return user_code.Named(name_by_content(getattr(code, "__name__", type(code).__name__), code), code)
+
+
+def name_by_content(label: str, content: Any) -> str:
+    """Return a name, such as `<lambda 5d41402abc4b>`, that tells code from other code but cannot be imported."""
+    return f"<{label.strip('<>')} {_digest(content)}>"
+
+
 def rebuild_module(description: Any) -> Any:
     """Build the flax module that a description stands for, from classes that are loaded already."""
     if user_code.is_reference(description):

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from jaxrl_offline.errors import InputError, shortened
 
@@ -18,6 +18,25 @@ _handed_over: dict[str, Any] = {}
 """What this process has named, so that `find` also knows what no module holds, such as a class made in a function."""
 _given: dict[str, Any] = {}
 """What was asked for by `MODULE:NAME`, under that name."""
+_named_modules: set[str] = set()
+"""The modules that the user has named, and so trusts."""
+
+
+class Named(str):
+    """This is the name under which a run records a user's environment or score, and it carries that code too.
+
+    A copy, and so whatever is read from a run's files, is plain text, which has nothing to call.
+    """
+
+    code: Any
+
+    def __new__(cls, name: str, code: Any) -> Self:
+        named = super().__new__(cls, name)
+        named.code = code
+        return named
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
 
 
 class NotImported(InputError):
@@ -36,6 +55,7 @@ def import_module(name: str) -> ModuleType:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     importlib.invalidate_caches()
+    _named_modules.add(name)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -61,6 +81,19 @@ def remember(name: str, code: Any) -> Any:
 def given(name: str) -> Any:
     """Return what was loaded under this name, or None."""
     return _given.get(name)
+
+
+def trusted(name: str) -> Any:
+    """Return what a `MODULE:NAME` from a run's files stands for if the user has named it or its module, or else None.
+
+    The result may be called. What `find` returns may not, as it can be any function that is loaded, such as `os:abort`.
+    """
+    module, _, attribute = name.partition(":")
+    if name in _given or module not in _named_modules:
+        return given(name)
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    only_imported_there = hasattr(found, "__qualname__") and getattr(found, "__module__", None) != module
+    return None if only_imported_there else found
 
 
 def name_given_to(code: Any) -> str | None:

@@ -19,8 +19,8 @@ DATA_HELP = "A table (CSV, TSV, Parquet, JSON Lines), an HDF5 or NPZ file, a Min
 
 
 def _parse_step(text: str) -> int | str:
-    if not text.isdecimal() and text != "last-good":
-        raise BadParameter(f'"{text}" is neither a step\'s number nor last-good.')
+    if not text.isdecimal() and text not in ("best", "last-good"):
+        raise BadParameter(f'"{text}" is not a step\'s number, best or last-good.')
     return int(text) if text.isdecimal() else text
 
 
@@ -34,8 +34,9 @@ Step = Annotated[
     Any,  # Typer takes no union of types.
     Option(
         parser=_parse_step,
-        metavar="N|last-good",
-        help="Use the checkpoint at this step, not the latest; or failed trials' last finite weights.",
+        metavar="N|best|last-good",
+        help="Use the checkpoint at this step, not the latest; or each trial's best; or failed trials' last finite "
+        "weights.",
     ),
 ]
 Init = Annotated[
@@ -43,7 +44,10 @@ Init = Annotated[
     Option(metavar="RUN", help="Start from this run's networks and scaling, by default with its learner and seeds."),
 ]
 InitStep = Annotated[
-    Any, Option(parser=_parse_step, metavar="N|last-good", help="Start from this checkpoint of --init, not its latest.")
+    Any,
+    Option(
+        parser=_parse_step, metavar="N|best|last-good", help="Start from this checkpoint of --init, not its latest."
+    ),
 ]
 InitTrial = Annotated[
     int | None, Option(min=0, help="Start every trial from this one of --init. Default: each from its counterpart.")

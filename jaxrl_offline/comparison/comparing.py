@@ -14,7 +14,7 @@ from jaxrl_offline.comparison.summary import summary
 from jaxrl_offline.errors import InputError, shortened
 from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.folder import RECORD, RunFolder
-from jaxrl_offline.runs.run import Run, restore
+from jaxrl_offline.runs.run import Run, Step, restore
 from jaxrl_offline.settings import UNCHECKED, Count, Finite, validating
 
 Source: TypeAlias = Run | str | os.PathLike[str]
@@ -29,7 +29,7 @@ def compare(
     episodes: NonNegativeInt = 20,
     env: str | None = None,
     horizon: Count | None = None,
-    step: int | Literal["last-good"] | None = None,
+    step: Step | None = None,
     normalize: Literal["min-max"] | Mapping[str, tuple[Finite, Finite]] | None = None,
     baseline: str | None = None,
     progress: bool = True,
@@ -60,7 +60,7 @@ def compare(
     for _, source in sources:  # Before any is played, which can take minutes.
         if isinstance(source, Run):
             check_has_simulator(source.record, source.path, env)
-            if step not in (None, source.step):
+            if step not in (None, "best" if source.is_best else source.step):
                 raise InputError(f"step opens folders, and {source!r} is open already. Give its folder.")
         else:
             check_has_simulator(RunFolder(source).read_record(), source, env)

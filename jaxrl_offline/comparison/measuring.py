@@ -60,6 +60,11 @@ def played(run: Run, episodes: int, env: str | None = None, horizon: int | None 
         env: By default the run's.
         horizon: By default the time limit of the run's log, or else the environment's.
     """
+    if run.is_best and not episodes:
+        raise InputError(
+            "The rollouts during training flatter the best checkpoints, which were chosen among them. Leave out "
+            "--episodes 0, so that those policies are played on new episodes."
+        )
     healthy = [trial for trial in run.trials if trial.status != "failed"]
     if episodes and healthy:
         return rollout(run, env, episodes=episodes, gamma=1, horizon=horizon)
@@ -104,7 +109,7 @@ def measured(run: Run, result: Rollout, name: str | None = None) -> list[Measure
         status, value = (trial.status, trial.mean_return) if finite else ("failed", None)
         settings = {"learner": trial.settings["name"], **trial.settings, **training}
         del settings["name"]
-        outcome = ComparedTrial(str(run.path) if run.path else None, trial.trial, trial.seed, status, value)
+        outcome = ComparedTrial(str(run.path) if run.path else None, trial.trial, trial.seed, status, value, trial.step)
         own_name = name or settings["learner"]
         trials.append(MeasuredTrial(own_name, settings, task, log_path, logged_return, outcome, curves[trial.trial]))
     return trials
@@ -121,6 +126,8 @@ def _training(run: Run) -> dict[str, Any]:
     """Return what sets a run's training apart, besides its learner's settings."""
     online, source = run.record.online, run.record.source
     training: dict[str, Any] = {"steps": run.step, "online": online is not None, "warm_start": source is not None}
+    if run.is_best:
+        training["step"] = "best"
     if source:
         training |= {"init": source.path or source.digest[:8], "init_step": source.step}
     if source and source.log_fingerprint:

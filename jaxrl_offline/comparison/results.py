@@ -67,6 +67,8 @@ class ComparedTrial:
     status: str
     mean_return: float | None
     """None if the trial turned non-finite."""
+    step: int | None = None
+    """The step of training that its policy is from."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,7 @@ _COLUMNS: dict[TableName, dict[str, type]] = {
     "returns": {"method": str, "task": str, "seeds": int, "failed": int, "diverged": int}
     | {"score": float, "logged_return": float, "mean_return": float, **_BAND, "reason": str},
     "trials": {"method": str, "task": str, "run": str, "trial": int, "seed": int, "status": str}
-    | {"mean_return": float, "score": float},
+    | {"mean_return": float, "step": int, "score": float},
     "aggregates": {"method": str, "unit": str, "iqm": float, **_BAND, "reason": str},
     "improvements": {"method": str, "other": str, "tasks": int, "probability": float, **_BAND, "reason": str},
     "profiles": {"method": str, "unit": str, "threshold": float, "share": float, **_BAND},

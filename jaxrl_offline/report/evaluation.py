@@ -90,7 +90,8 @@ def sensitivity_lines(sensitivity: Sensitivity | None) -> list[str]:
 
 
 def _trial_lines(trial: EvaluatedTrial, result: Evaluation) -> list[str]:
-    lines = [] if trial.seed is None else [f"Trial {trial.trial} (seed {trial.seed})"]
+    step = "" if trial.step is None else f", step {trial.step:,}"
+    lines = [] if trial.seed is None else [f"Trial {trial.trial} (seed {trial.seed}{step})"]
     if trial.status == "diverged":
         lines.append("Its values diverged in training.")
     if given := {name: estimate for name, estimate in trial.estimates.items() if not estimate.refused}:

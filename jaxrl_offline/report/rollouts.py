@@ -21,6 +21,7 @@ def rollout_text(result: Rollout) -> str:
     columns = {
         "trial": "trial",
         "seed": "seed",
+        "step": "step",
         "status": "status",
         "return": "mean_return",
         "standard error": "standard_error",

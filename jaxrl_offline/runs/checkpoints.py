@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -26,9 +26,9 @@ import tensorstore as ts
 from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError, OutOfMemory, cannot_write
 from jaxrl_offline.runs.migrations import with_current_names
+from jaxrl_offline.trials.best import Best
+from jaxrl_offline.trials.chunk import TrainState
 from jaxrl_offline.trials.hosts import from_every_host, is_first_host
-
-Tree = TypeVar("Tree")
 
 _ITEM = "state"
 """The folder, within a step's, that holds the arrays. Released versions put them in the step's folder itself."""
@@ -109,13 +109,17 @@ class Checkpoints:
         with self._refusing_damage(step, resuming):
             return _seal_in(self._opened(step), step)
 
-    def load(self, step: int, template: Tree, resuming: bool = False) -> Tree:
+    def load(self, step: int, template: TrainState, resuming: bool = False) -> TrainState:
         """Read NumPy arrays into the structure of `template`, whose leaves need only a shape and a type.
+
+        The trials' best states come too, if the checkpoint has any.
 
         A damaged checkpoint is refused, with the way to open the newest sound one or, if `resuming`, to go on from it.
         """
         with self._refusing_damage(step, resuming):
             stored = with_current_names(self._checked_arrays(step))
+        if "best.step" in stored:
+            template = template.replace(best=Best.blank(len(template.failed_at), template.state))
         wanted, leaves = _by_name(template), []
         # A run opens without a user's optimiser, and then has no place for its state.
         stored = {name: array for name, array in stored.items() if name in wanted or ".optimizer_state." not in name}

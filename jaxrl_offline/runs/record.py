@@ -5,7 +5,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -130,7 +130,7 @@ class SourceRecord:
     """A source record says which run a warm start took its states from, and what those had already seen."""
 
     path: str | None
-    step: int
+    step: int | Literal["best"]
     digest: str
     """A hash of the networks that the trials started from, in their order."""
     fingerprints: tuple[str, ...]

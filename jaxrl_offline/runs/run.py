@@ -3,10 +3,10 @@
 import logging
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ from jaxrl_offline.runs.migrations import default_settings, with_newer_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.verdicts import NOT_TESTED, TRAINED_FURTHER, stored_verdict
 from jaxrl_offline.settings import Count, Fraction, parse_settings, settings_of, validated
+from jaxrl_offline.trials.best import where_chosen
 from jaxrl_offline.trials.chunk import Row, TrainState
 from jaxrl_offline.trials.footprint import state_shapes
 from jaxrl_offline.trials.sweep import Sweep, varied
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 LAST_GOOD_ADVICE = "For the last finite weights, pass --step last-good (run.last_good() in Python)."
 DEFAULT_GAMMA = 0.99
+
+Step: TypeAlias = int | Literal["best", "last-good"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Trial:
     status: str
     """`ok`; `diverged` if its latest values are impossible; or `failed` if it turned non-finite."""
     failed_at: int | None = None
+    step: int | None = None
+    """The step of training that its policy is from. None if it has failed, or is not a run's."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,19 +65,30 @@ class Run:
     path: Path | None = None
     verdict: Verdict | None = None
     """What `improve` says of the policy at this step. None for any other run."""
+    earlier_steps: dict[int, int] = field(default_factory=dict)
+    """After `best` or `last_good`, the step that each trial was taken back to."""
+    is_best: bool = False
+    """Whether `best` gave this run."""
 
     def __repr__(self) -> str:
         return f"Run({self.learner.name}, {len(self.trials)} trials, step {self.step}, path {self.path})"
 
+    @property
+    def step_text(self) -> str:
+        """Return the words for where in training the policies are from, such as "step 1,000"."""
+        return f"each trial's best step up to {self.step:,}" if self.is_best else f"step {self.step:,}"
+
     @cached_property
     def trials(self) -> list[Trial]:
         """Return the trials, by setting and then by seed."""
-        latest = {row["trial"]: row.get("status", "ok") for row in self.metrics}
+        steps = dict.fromkeys(range(len(self._recipes)), self.step) | self.earlier_steps
+        rows = (row for row in self.metrics if row["step"] <= steps.get(row["trial"], 0))
+        latest = {row["trial"]: row.get("status", "ok") for row in rows}
         trials = []
         for trial, (learner, seed) in enumerate(self._recipes):
             failed_at = int(self.progress.failed_at[trial])
-            status = "failed" if failed_at else latest.get(trial, "ok")
-            trials.append(Trial(trial, seed, learner_config(learner), status, failed_at or None))
+            status, step = ("failed", None) if failed_at else (latest.get(trial, "ok"), steps[trial])
+            trials.append(Trial(trial, seed, learner_config(learner), status, failed_at or None, step))
         return trials
 
     def learner_of(self, trial: int | None = None) -> Learner:
@@ -106,12 +122,32 @@ class Run:
 
     def last_good(self) -> Self:
         """Return the run with each failed trial as it was before the chunk in which it turned non-finite."""
-        failed_at = np.array(self.progress.failed_at)
         for trial, step in self.last_good_steps.items():
             logger.warning("Trial %d has its weights of step %s, after which it turned non-finite.", trial, f"{step:,}")
-            failed_at[trial] = 0
-        metrics = [row for row in self.metrics if row.get("status") != "failed" or failed_at[row["trial"]]]
-        return replace(self, progress=self.progress.replace(failed_at=failed_at), metrics=metrics)
+        return self._taken_back(self.last_good_steps, self.progress.state)
+
+    def best(self) -> Self:
+        """Return the run with each trial as it was at its best rollout or score during training.
+
+        The figure that chose a policy flatters it, so measure it anew. `metrics` still covers the whole training.
+        """
+        if (best := self.progress.best) is None:
+            raise InputError(
+                f"{self.path or 'The run'} has no best checkpoint, as it has kept no finite rollout or score by step "
+                f"{self.step:,}. Leave out --step best, or train with --set rollout_every=N and --env or a score."
+            )
+        steps = {trial: step for trial, step in enumerate(best.step.tolist()) if step}
+        listed = ", ".join(f"trial {trial} at {step:,}" for trial, step in steps.items())
+        logger.info("The best steps of %s: %s", self.path or "the run", shortened(f"{listed}."))
+        for trial, failed_at in enumerate(self.progress.failed_at.tolist()):
+            if trial in steps and failed_at:
+                logger.warning("Trial %d turned non-finite after its best step, by step %s.", trial, f"{failed_at:,}")
+            elif trial not in steps and not failed_at:
+                logger.warning("Trial %d has had no finite score, so it stays at step %s.", trial, f"{self.step:,}")
+        # The steps take the place of `failed_at`, so that they too are divided among the groups.
+        pairs = zip(*map(self._sweep.parts, (TrainState(best.state, best.step), self.progress)), strict=True)
+        parts = [own.replace(state=where_chosen(own.failed_at != 0, own.state, last.state)) for own, last in pairs]
+        return replace(self._taken_back(steps, self._sweep.joined(parts).state), is_best=True)
 
     def policy(self, trial: int | None = None) -> Policy:
         """Return one trial's policy, which carries the run's `provenance`."""
@@ -120,16 +156,7 @@ class Run:
     @property
     def provenance(self) -> Provenance:
         """Return the episodes that the run and any that it started from have seen, and any verdict on it."""
-        data, source, verdict = self.record.data, self.record.source, self.verdict
-        fingerprints, sketches = [data.fingerprint], [data.sketch] if data.sketch else []
-        if data.part_of:
-            fingerprints.append(data.part_of)
-            verdict = verdict or NOT_TESTED
-        if source:
-            fingerprints += source.fingerprints
-            sketches += source.sketches
-            verdict = TRAINED_FURTHER if source.from_improve else verdict
-        return Provenance(tuple(fingerprints), tuple(sketches), verdict)
+        return provenance_of(self.record, self.verdict)
 
     def healthy_policies(self) -> dict[int, Policy]:
         """Return the policies of the trials that have not failed, by trial."""
@@ -143,11 +170,33 @@ class Run:
     def _recipes(self) -> list[tuple[Learner, int]]:
         return self._sweep.trials
 
+    def _taken_back(self, steps: dict[int, int], state: Any) -> Self:
+        """Return the run with a state in which these trials are as they were at these steps, before any failure."""
+        failed_at = np.array(self.progress.failed_at)
+        failed_at[list(steps)] = 0
+        metrics = [row for row in self.metrics if row.get("status") != "failed" or failed_at[row["trial"]]]
+        progress = self.progress.replace(state=state, failed_at=failed_at)
+        return replace(self, progress=progress, metrics=metrics, earlier_steps=self.earlier_steps | steps)
+
     def _checked(self, trial: int | None) -> int:
         count = len(self._recipes)
         if (trial is None and count > 1) or not 0 <= (trial or 0) < count:
             raise InputError(f"{self.path or 'The run'} has {count} trial(s). Name one, from 0 to {count - 1}.")
         return trial or 0
+
+
+def provenance_of(record: RunRecord, verdict: Verdict | None = None) -> Provenance:
+    """Return the provenance of a run's policies, given any verdict that `improve` left on them."""
+    data, source = record.data, record.source
+    fingerprints, sketches = [data.fingerprint], [data.sketch] if data.sketch else []
+    if data.part_of:
+        fingerprints.append(data.part_of)
+        verdict = verdict or NOT_TESTED
+    if source:
+        fingerprints += source.fingerprints
+        sketches += source.sketches
+        verdict = TRAINED_FURTHER if source.from_improve else verdict
+    return Provenance(tuple(fingerprints), tuple(sketches), verdict)
 
 
 def trials_and_policies(subject: Run | Policy) -> tuple[list[Trial], dict[int, Policy]]:
@@ -185,7 +234,7 @@ def scaling_of(subject: object) -> Scaling | None:
 
 def restore(
     path: str | os.PathLike[str],
-    step: int | Literal["last-good"] | None = None,
+    step: Step | None = None,
     *,
     learner: Learner | type[Learner] | None = None,
 ) -> Run:
@@ -195,13 +244,16 @@ def restore(
 
     Args:
         path: The run's folder.
-        step: The checkpoint to open, by default the latest. "last-good" gives `Run.last_good` of the latest.
+        step: The checkpoint to open, by default the latest. "best" and "last-good" give `Run.best` and
+            `Run.last_good` of the latest.
         learner: The run's learner or its class, if that cannot be imported, as when it was defined in a notebook or
             has moved. The class must have the same name, and an instance the settings that the run recorded.
 
     Returns:
         The run at that step.
     """
+    if step == "best":
+        return restore(path, learner=learner).best()
     if step == "last-good":
         return restore(path, learner=learner).last_good()
     folder = RunFolder(path)

@@ -1,7 +1,7 @@
 """All training goes through one loop, which logs, rolls out and checkpoints between compiled chunks of steps."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -16,10 +16,11 @@ from jaxrl_offline.progress import progress_bar
 from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.signals import deferred_signals
 from jaxrl_offline.training.callbacks import Listener
+from jaxrl_offline.training.scoring import Scorer
 from jaxrl_offline.trials.chunk import Row, TrainState, WarmStart
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.divergence import DivergenceWatch
-from jaxrl_offline.trials.footprint import USE_LESS
+from jaxrl_offline.trials.footprint import USE_LESS, check_states_fit_host
 from jaxrl_offline.trials.host_trials import HostTrials
 from jaxrl_offline.trials.hosts import from_every_host, is_first_host
 from jaxrl_offline.trials.placement import warn_of_an_idle_gpu
@@ -61,7 +62,7 @@ def fit(
     resolved: Resolved = None,
     warm_start: WarmStart | None = None,
     folder: RunFolder | None = None,
-    roll_out: Callable[[dict[int, tuple[Learner, Any]]], dict[int, Row]] | None = None,
+    scorer: Scorer | None = None,
     listeners: Sequence[Listener] = (),
     show_progress: bool = False,
     finish: bool = True,
@@ -79,7 +80,7 @@ def fit(
         resolved: What the combinations of a sweep chose for themselves, as in `RunRecord.resolved`.
         warm_start: The trained states to begin with, and their scalings.
         folder: Where to resume from and write to. The caller holds it.
-        roll_out: Turns the learners and states of this host's healthy trials into extra metrics.
+        scorer: Adds metrics every `settings.rollout_every` steps, by which each trial's best state is kept.
         listeners: Each is given every chunk's rows of metrics.
         show_progress: Whether to show a bar.
         finish: Whether to call the learner's `finish`. Without it, the states are of no use as policies.
@@ -100,6 +101,8 @@ def fit(
                 folder.checkpoints.finish(keep)
             return Fit(0, stored, history)
 
+    if settings.rollout_every:
+        check_states_fit_host([trials.template] * 2)  # The best states are a second set.
     intervals = [every for every in (settings.log_every, settings.checkpoint_every, settings.rollout_every) if every]
     scalings = warm_start.scalings if warm_start else None
     trials.start(stored, min(*intervals, settings.steps), settings.trials_at_once, scalings)
@@ -123,14 +126,15 @@ def fit(
                 own_failed_at, metrics = trials.advance(start, step)
                 rows = _metric_rows(start, step, seeds, own_failed_at, metrics)
                 watch.mark(rows)
-                error = None
-                if roll_out and settings.rollout_every and step % settings.rollout_every == 0:
+                error, due = None, settings.rollout_every and step % settings.rollout_every == 0
+                if scorer and due:
                     try:
-                        extras = roll_out(trials.healthy_states())
-                        rows = [row | extras.get(row["trial"], {}) for row in rows]
+                        rows = scorer.scored(rows, trials.healthy_states())
                     except Exception as raised:
                         error = raised
                 rows, failed_at, stopped = _of_all_hosts(rows, own_failed_at, bool(stop_signals), error)
+                if scorer and due:
+                    trials.keep_best(step, scorer.merits(rows), scorer.by_score)
                 finished = step == settings.steps or stopped or bool(failed_at.all())
                 history += rows
                 bar.update(step - start)
@@ -191,7 +195,7 @@ def _of_all_hosts(
     all_rows, failures, signals, errors = zip(*from_every_host(own), strict=True)
     for host, cause in enumerate(errors):
         if cause and not error:
-            logger.warning("A rollout failed on host %d: %s", host, cause)
+            logger.warning("A rollout or a score failed on host %d: %s", host, cause)
     return (
         sorted(chain(*all_rows), key=lambda row: row["trial"]),
         np.array([failed for _, failed in sorted(chain(*failures))], np.int32),

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from itertools import starmap
 from typing import Annotated, Any
 
@@ -13,17 +12,17 @@ from pydantic import SkipValidation
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.loading import Data, as_buffer
-from jaxrl_offline.envs.rollouts import tracked_metrics
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.migrations import default_settings
+from jaxrl_offline.runs.migrations import with_newer_settings
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
 from jaxrl_offline.settings import UNCHECKED, Budget, Count, Seed, TrialCount, settings_of, validated, validating
 from jaxrl_offline.training.callbacks import Callbacks, Listener
 from jaxrl_offline.training.loop import fit, with_defaults
 from jaxrl_offline.training.new_log import in_scaling
+from jaxrl_offline.training.scoring import Score, Scorer, named_score
 from jaxrl_offline.training.warm_start import Init, Source
 from jaxrl_offline.trials.batch import DataSource
 from jaxrl_offline.trials.chunk import Row, WarmStart
@@ -51,6 +50,7 @@ def train(
     env: str | None = None,
     rollout_every: Count | None = None,
     rollout_episodes: Count = RunSettings.rollout_episodes,
+    score: Annotated[Score | None, UNCHECKED] = None,
     log_every: Count | None = None,
     checkpoint_every: Count = RunSettings.checkpoint_every,
     keep_checkpoints: Count | None = None,
@@ -75,8 +75,11 @@ def train(
         steps: The total that each trial should reach, not counting those of `init`. By default the learner's budget.
         sweep: A list of values for each of some of the learner's settings, such as `{"gamma": [0.9, 0.99]}`.
         env: A Gymnasium id, for action bounds and rollouts.
-        rollout_every: The steps between rollouts in `env` during training. By default there are none.
+        rollout_every: The steps between rollouts in `env`, and between calls of `score`. By default there are none.
+            With them, each trial's best state is kept for `Run.best`.
         rollout_episodes: The episodes in each of those rollouts.
+        score: A function from a policy to a number or a dictionary of numbers, which join the metrics. The number, or
+            the dictionary's `score` or else its first entry, chooses the best state in place of the rollouts' return.
         log_every: The steps in one compiled call, and so between rows of metrics. By default the learner's choice.
         checkpoint_every: The steps between checkpoints.
         keep_checkpoints: How many of the latest checkpoints to keep. By default 3, or what the folder was last told.
@@ -102,6 +105,7 @@ def train(
         keep_checkpoints=keep_checkpoints,
         rollout_every=rollout_every,
         rollout_episodes=rollout_episodes,
+        score=score,
         sweep=sweep,
         trials_at_once=trials_at_once,
     )
@@ -151,6 +155,10 @@ def learner_to_train(learner: Learner | None, source: Source | None) -> Learner:
 def run_settings(source: Source | None, **given: Any) -> RunSettings:
     """Return a new run's settings. Those that are None are the source's, or else have their defaults."""
     given = {name: value for name, value in given.items() if value is not None}
+    if "score" in given:
+        given["score"] = named_score(given["score"])
+        if "rollout_every" not in given:
+            raise InputError('A score needs the setting "rollout_every", the number of steps between its calls.')
     if not source:
         if given.get("steps") == 0:
             raise InputError('Setting "steps" is 0, which leaves the networks untrained. Give at least 1, or --init.')
@@ -181,7 +189,7 @@ def fit_run(
         resolved=record.resolved,
         warm_start=warm_start,
         folder=folder,
-        roll_out=partial(tracked_metrics, record),
+        scorer=Scorer(record),
         listeners=listeners,
         show_progress=progress,
     )
@@ -225,8 +233,8 @@ def check_log(log: ReplayBuffer, trials: Sweep) -> None:
 def _checked_log(log: ReplayBuffer, trials: Sweep, settings: RunSettings, source: Source | None) -> ReplayBuffer:
     """Return the log with the source's scaling, or else the simulator's action bounds, once it has been accepted."""
     check_log(log, trials)
-    if settings.rollout_every and not settings.env:
-        raise InputError('Setting "rollout_every" needs a simulator. Name one with --env.')
+    if settings.rollout_every and not (settings.env or settings.score):
+        raise InputError('Setting "rollout_every" needs a simulator or a score. Name one with --env, or set "score".')
     if settings.env:
         from jaxrl_offline.envs.spaces import adopt_spaces, check_spaces
 
@@ -256,7 +264,7 @@ def resolve_open_settings(
     def choices_of(index: int, open_learner: Learner) -> dict[str, Any]:
         stored = {}
         if earlier:
-            stored = default_settings(type(learner)) | earlier.learner
+            stored = with_newer_settings(earlier.learner)
             stored |= dict(enumerate(earlier.resolved or ())).get(index, {})
         kept = {name: stored.get(name) for name in learner.kept_on_resume if getattr(open_learner, name) is None}
         return settings_of(validated(varied(open_learner, kept).resolved(log, time_limit), prefix="learner."))

@@ -27,7 +27,6 @@ from jaxrl_offline.settings import (
     Seed,
     Size,
     TrialCount,
-    parse_settings,
     settings_of,
     validating,
 )
@@ -37,6 +36,7 @@ from jaxrl_offline.training.fine_tuning import fine_tuning
 from jaxrl_offline.training.growing_log import GrowingSource, policies_of
 from jaxrl_offline.training.loop import with_defaults
 from jaxrl_offline.training.offline import fit_run, learner_to_train, resolve_open_settings, run_settings
+from jaxrl_offline.training.scoring import Score
 from jaxrl_offline.training.warm_start import Init, Source
 from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.protocol import check_pure_functions, checked_learner
@@ -84,6 +84,7 @@ def train_online(
     capacity: Count | None = None,
     rollout_every: Count | None = None,
     rollout_episodes: Count = RunSettings.rollout_episodes,
+    score: Annotated[Score | None, UNCHECKED] = None,
     log_every: Count | None = None,
     checkpoint_every: Count = RunSettings.checkpoint_every,
     keep_checkpoints: Count | None = None,
@@ -112,6 +113,7 @@ def train_online(
         capacity: How many of its latest steps the agent learns from. By default all.
         rollout_every: The steps between rollouts without exploration. By default there are none.
         rollout_episodes: The episodes in each of those rollouts.
+        score: A function that scores a policy at each of those rollouts, as in `train`.
         log_every: The steps between rows of metrics. By default the learner's choice.
         checkpoint_every: The steps between checkpoints.
         keep_checkpoints: How many of the latest checkpoints to keep. By default 3, or what the folder was last told.
@@ -139,6 +141,7 @@ def train_online(
         keep_checkpoints=keep_checkpoints,
         rollout_every=rollout_every,
         rollout_episodes=rollout_episodes,
+        score=score,
     )
     if not (env := settings.env):
         raise InputError("No environment is named. Pass --env with a Gymnasium id.")
@@ -219,8 +222,7 @@ def train_beside(
     if agent.source:
         raise InputError("A fine-tuned agent learned from more than its own steps, so nothing can train beside it.")
     first_seed = agent.settings.first_seed + agent.settings.seeds if first_seed is None else first_seed
-    changes = {"first_seed": first_seed, "steps": online.run.step}
-    settings = parse_settings(RunSettings, settings_of(agent.settings) | changes)
+    settings = replace(agent.settings, first_seed=first_seed, steps=online.run.step)
     folder, blank = RunFolder.for_output(out), online.experience.blank_log().replace(path=agent.settings.env)
     if not learner.needs_whole_log:
         learner, _ = resolve_open_settings(learner, online.logs[0], settings, folder)

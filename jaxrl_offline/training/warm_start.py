@@ -177,7 +177,7 @@ class Source:
         """Say what a run that is not being resumed starts from, and warn of trials that had diverged."""
         if folder and folder.checkpoints.steps():
             return
-        logger.info("Starting from %s at step %s, with its scaling.", self.name, f"{self.run.step:,}")
+        logger.info("Starting from %s at %s, with its scaling.", self.name, self.run.step_text)
         for each in self.run.trials:
             if each.status == "diverged" and self.trial in (None, each.trial):
                 logger.warning("Trial %d of %s has diverged, so distrust what starts from it.", each.trial, self.name)
@@ -186,7 +186,7 @@ class Source:
         seen = self.run.provenance
         return SourceRecord(
             path=str(self.run.path) if self.run.path else None,
-            step=self.run.step,
+            step="best" if self.run.is_best else self.run.step,
             digest=digest,
             # The run's own record has the log with the source's columns and codes, and so under another fingerprint.
             fingerprints=tuple(dict.fromkeys([*seen.fingerprints, *([fingerprint(log)] if log else [])])),

@@ -15,6 +15,7 @@ from jaxrl_offline.data.spaces import HostOrDevice
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.learners.base import Learner, Metrics
 from jaxrl_offline.pytree import PyTreeNode
+from jaxrl_offline.trials.best import Best
 from jaxrl_offline.trials.placement import Placement
 
 Row = dict[str, Any]
@@ -38,6 +39,8 @@ class TrainState(PyTreeNode):
     failed_at: HostOrDevice
     """The step by which the trial had turned non-finite, or 0 while it is healthy. Its state then stays as it was
     before that chunk."""
+    best: Best | None = None
+    """Each trial's best state, once any trial has had a finite score. It stays on the host."""
 
 
 class WarmStart(NamedTuple):

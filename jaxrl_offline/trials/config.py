@@ -32,9 +32,11 @@ class RunSettings:
     keep_checkpoints: Count | None = None
     """How many of the latest checkpoints to keep; by default 3, or what the folder was last told."""
     rollout_every: Count | None = None
-    """The steps between rollouts in `env` during training; by default there are none."""
+    """The steps between rollouts in `env`, and between calls of `score`; by default there are none."""
     rollout_episodes: Count = 10
     """The episodes in each of those rollouts."""
+    score: str | None = None
+    """The `MODULE:NAME` of a function that scores a policy, and then chooses each trial's best checkpoint."""
     sweep: dict[str, Any] | None = None
     """A list of values for each of some of the learner's settings. Every combination is trained with every seed."""
     trials_at_once: TrialCount | None = None
@@ -98,8 +100,8 @@ def overridden(values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, A
 
 
 def import_named_code(values: dict[str, Any]) -> None:
-    """Load each `MODULE:NAME` among a learner's dotted settings. Only what the user typed may be passed here."""
-    _import_named_modules([value for key, value in values.items() if key.startswith(("learner.", "sweep."))])
+    """Load each `MODULE:NAME` among dotted settings. Only what the user typed may be passed here."""
+    _import_named_modules([value for key, value in values.items() if key.startswith(("learner.", "sweep.", "score"))])
 
 
 def learner_and_rest(values: dict[str, Any], stored: dict[str, Any] | None = None) -> tuple[Learner, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import accumulate
@@ -17,6 +17,7 @@ from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.trials import footprint
 from jaxrl_offline.trials.batch import DataSource, FixedSource, TrialBatch
+from jaxrl_offline.trials.best import Best, where_chosen
 from jaxrl_offline.trials.chunk import Row, TrainState, Trials
 from jaxrl_offline.trials.divergence import PossibleValues
 from jaxrl_offline.trials.hosts import concatenate_over_hosts
@@ -49,6 +50,8 @@ class HostTrials:
         ]
         self._stacks: dict[int, TrialBatch] = {}
         self._copied: dict[int, TrainState] | None = None
+        self._best = Best.blank(sum(counts))  # Of all trials, but without states: a host has only its own.
+        self._best_states: dict[int, Any] = {}
 
     @property
     def template(self) -> TrainState:
@@ -80,6 +83,10 @@ class HostTrials:
             scalings: As in `WarmStart`.
         """
         self._length, placed = length, dict[Any, Any]()
+        best_parts = None
+        if stored and stored.best:
+            best_parts = self._sweep.parts(TrainState(stored.best.state, stored.failed_at))
+            self._best, stored = stored.best.replace(state=None), stored.replace(best=None)
         # Read before this run takes any, so that every group plans with the same figures.
         memory = {device: footprint.device_memory(device) for device in jax.local_devices()}
         for group, (source, allocation) in enumerate(zip(self._sources, self.allocations, strict=True)):
@@ -94,6 +101,8 @@ class HostTrials:
                 source = FixedSource(source, self._log, placement, own_rows(gammas), placed)
             self._stacks[group] = TrialBatch(trials, source)
             self._stacks[group].start(stored and jax.tree.map(own_rows, self._sweep.parts(stored)[group]))
+            if best_parts:
+                self._best_states[group] = jax.tree.map(own_rows, best_parts[group].state)
 
     def advance(self, start: int, stop: int) -> tuple[dict[int, int], dict[int, Row]]:
         """Take steps `start` up to `stop`, and return each trial's `failed_at` and metrics."""
@@ -123,6 +132,15 @@ class HostTrials:
             for position, trial in enumerate(self._numbers[group])
             if not progress.failed_at[position]
         }
+
+    def keep_best(self, step: int, merits: Mapping[int, float], by_score: bool) -> None:
+        """Keep the present state of each trial that is at its best. `merits` covers the trials of every host."""
+        self._best = self._best.updated(step, merits, by_score)
+        for group, progress in self._on_host().items():
+            if group not in self._best_states:
+                self._best_states[group] = jax.tree.map(np.zeros_like, progress.state)
+            if (chosen := self._best.step[self._numbers[group]] == step).any():
+                self._best_states[group] = where_chosen(chosen, progress.state, self._best_states[group])
 
     def for_checkpoint(self, failed_at: np.ndarray) -> TrainState:
         """Return the whole run's arrays, of which this host holds only its own shards."""
@@ -160,12 +178,17 @@ class HostTrials:
 
     def _joined(self, failed_at: np.ndarray, whole: Callable[[int, np.ndarray], Any]) -> TrainState:
         """Apply `whole` to this host's rows of every array, which are none for a group that trains elsewhere."""
-        own, parts = self._on_host(), []
-        for group, shapes in enumerate(self._shapes):
-            no_rows = jax.tree.map(lambda leaf: np.empty((0, *leaf.shape), leaf.dtype), shapes)
-            state = jax.tree.map(partial(whole, group), own[group].state if group in own else no_rows)
-            parts.append(TrainState(state, failed_at[:0]))
-        return self._sweep.joined(parts).replace(failed_at=failed_at)
+
+        def of_the_run(own: dict[int, Any]) -> Any:
+            parts = []
+            for group, shapes in enumerate(self._shapes):
+                no_rows = jax.tree.map(lambda leaf: np.empty((0, *leaf.shape), leaf.dtype), shapes)
+                parts.append(TrainState(jax.tree.map(partial(whole, group), own.get(group, no_rows)), failed_at[:0]))
+            return self._sweep.joined(parts).state
+
+        state = of_the_run({group: progress.state for group, progress in self._on_host().items()})
+        best = self._best.replace(state=of_the_run(self._best_states)) if self._best.step.any() else None
+        return TrainState(state, failed_at, best)
 
 
 def _one_trials_data(source: Any) -> Any:

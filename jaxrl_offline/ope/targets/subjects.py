@@ -66,5 +66,5 @@ def targets_of(
 def name_of(subject: Subject) -> str | None:
     """Return the words by which a result names a run or a `--target`."""
     if isinstance(subject, Run):
-        return f"{subject.learner.name}{f' in {subject.path}' if subject.path else ''} at step {subject.step:,}"
+        return f"{subject.learner.name}{f' in {subject.path}' if subject.path else ''} at {subject.step_text}"
     return f"the target {subject}" if isinstance(subject, str) else None

@@ -23,7 +23,7 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
     """Yield a run's returns, curves and trials. `played` is an undiscounted rollout, or why there is none."""
     counts = ", ".join(f"{count} {status}" for status, count in Counter(trial.status for trial in run.trials).items())
     troubled = any(trial.status != "ok" for trial in run.trials)
-    yield element("p", f"{run.learner.name} at step {run.step:,}. Trials: {counts}.", class_="alert" * troubled)
+    yield element("p", f"{run.learner.name} at {run.step_text}. Trials: {counts}.", class_="alert" * troubled)
     ranking = None
     if isinstance(played, str):
         yield from notes(f"No returns: {played}")
@@ -31,7 +31,7 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
         yield element(
             "h3", f"Return in {played.env}, over {played.episodes} episodes of up to {played.horizon:,} steps"
         )
-        command = f"rollout --episodes {played.episodes} --gamma 1 --step {run.step}"
+        command = f"rollout --episodes {played.episodes} --gamma 1 --step {'best' if run.is_best else run.step}"
         yield from notes(
             f"Undiscounted, as given by {command}." + " Lower is better." * run.record.data.options.minimize
         )
@@ -44,11 +44,11 @@ def run_section(run: Run, played: Rollout | str) -> Iterator[Element]:
     swept = list(run.record.settings.sweep or ())
     returns = [None] * len(run.trials) if isinstance(played, str) else [row.mean_return for row in played.trials]
     rows = [
-        [trial.trial, *(str(trial.settings[name]) for name in swept), trial.seed, trial.status, value]
+        [trial.trial, *(str(trial.settings[name]) for name in swept), trial.seed, trial.step, trial.status, value]
         for trial, value in zip(run.trials, returns, strict=True)
     ]
-    trials = folded("Trials", table(["trial", *swept, "seed", "status", "return"], rows))
-    if swept and not ranking:
+    trials = folded("Trials", table(["trial", *swept, "seed", "step", "status", "return"], rows))
+    if run.is_best or (swept and not ranking):
         trials.set("open", "")
     yield trials
 

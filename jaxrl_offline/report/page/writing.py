@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 from xml.etree.ElementTree import Element, tostring
 
 from pydantic import NonNegativeInt, SkipValidation
@@ -21,7 +20,7 @@ from jaxrl_offline.report.page.elements import element, notes
 from jaxrl_offline.report.page.estimates_section import evaluation_section, improvement_section
 from jaxrl_offline.report.page.run_section import config_section, run_section
 from jaxrl_offline.runs.folder import RunFolder
-from jaxrl_offline.runs.run import Run, restore
+from jaxrl_offline.runs.run import Run, Step, restore
 from jaxrl_offline.settings import validating
 
 logger = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def write_report(
     out: SkipValidation[str | os.PathLike[str]],
     *,
     episodes: NonNegativeInt = 20,
-    step: int | Literal["last-good"] | None = None,
+    step: Step | None = None,
 ) -> None:
     """Write one self-contained HTML page about runs and evaluations.
 
