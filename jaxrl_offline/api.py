@@ -61,6 +61,7 @@ from jaxrl_offline.runs.run import Run, Trial, restore
 from jaxrl_offline.training.causal_study import train_on_each
 from jaxrl_offline.training.offline import train
 from jaxrl_offline.training.online import OnlineRun, train_beside, train_online
+from jaxrl_offline.training.study import train_study
 from jaxrl_offline.trials.chunk import init_key, step_key
 
 __all__ = [
@@ -152,6 +153,7 @@ __all__ = [
     "train_beside",
     "train_on_each",
     "train_online",
+    "train_study",
     "write_comparison",
     "write_report",
 ]

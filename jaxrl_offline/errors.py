@@ -49,6 +49,15 @@ def refusing_a_full_memory(way_out: str) -> Iterator[None]:
         raise OutOfMemory(f"There is not enough memory{f' ({cause})' if cause else ''}. {way_out}") from None
 
 
+@contextmanager
+def refusing_for(place: object) -> Iterator[None]:
+    """Begin any refusal with the place that it concerns."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
 def shortened(text: str) -> str:
     """Return as much of a user's text as a message can quote."""
     return text if len(text) <= 200 else f"{text[:200]}..."

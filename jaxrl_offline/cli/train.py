@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -26,7 +27,9 @@ from jaxrl_offline.errors import InputError
 if TYPE_CHECKING:
     from jaxrl_offline.data.buffer import ReplayBuffer
     from jaxrl_offline.data.options import DataOptions
+    from jaxrl_offline.runs.folder import RunFolder
     from jaxrl_offline.runs.run import Run
+    from jaxrl_offline.training.study import PlannedRun
     from jaxrl_offline.training.warm_start import Source
 
 _LEARNERS = (
@@ -50,7 +53,8 @@ def train(
     steps: Annotated[int | None, Option(help="Total steps that each seed should reach.")] = None,
     assignments: Assignments = None,
     sweep: Annotated[
-        list[str] | None, Option(metavar="KEY=[V1,V2]", help="Train each value of a learner's setting. Repeatable.")
+        list[str] | None,
+        Option(metavar="KEY=[V1,V2]", help="Train each learner, data or value of a setting. Repeatable."),
     ] = None,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also write metrics to RUN/tensorboard.")] = False,
     profile: Annotated[bool, Option("--profile", help="Write a JAX trace of two chunks to RUN/profile.")] = False,
@@ -59,33 +63,74 @@ def train(
     reading: dict[str, Any],
 ) -> None:
     """Train many seeds at once from a dataset, or resume or extend a run, or start a new one from it."""
+    from jaxrl_offline.data.io.saving import output_path
     from jaxrl_offline.runs.folder import RunFolder
     from jaxrl_offline.training import offline
+    from jaxrl_offline.training.study import PlannedRun
     from jaxrl_offline.trials.config import overridden, parse_overrides, read_config, resolve_config
     from jaxrl_offline.trials.hosts import sharing_refusals
+    from jaxrl_offline.trials.study_config import run_configs
 
-    with sharing_refusals():
-        values = read_config(config) if config else {}
-        values = overridden(values, parse_overrides(assignments or []))
-        if len(swept := parse_overrides(sweep or [], "--sweep")) < len(sweep or []):
-            raise InputError("--sweep names one setting twice. Put all its values in one list.")
-        values = overridden(values, {f"sweep.{key}": each for key, each in swept.items()})
-        values |= given(
-            **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
-        )
-        values |= dotted_reading(reading)
-        folder, stored = RunFolder(out), {}
-        if init is None and "learner.name" not in values and folder.holds_a_run():
-            init = out
-        if source := open_source(init, init_step, init_trial, values):
+    latest_log: dict[str, ReplayBuffer] = {}
+
+    def planned(values: dict[str, Any], folder: RunFolder) -> PlannedRun:
+        extends = init is None and "learner.name" not in values and folder.holds_a_run()
+        stored: dict[str, Any] = {}
+        if source := open_source(str(folder.path) if extends else init, init_step, init_trial, values):
             stored = stored_settings(source, values, extending=source.is_in(folder)) | {"data": source.data}
         resolved = resolve_config(values, stored)
-
-        buffer = read_data(resolved.data, resolved.data_options, values, source)
+        # A study's learners follow each other on one log, which is read once for them all.
+        if (reading := repr((resolved.data, resolved.data_options, source))) not in latest_log:
+            latest_log.clear()
+            latest_log[reading] = read_data(resolved.data, resolved.data_options, values, source)
         settings = asdict(replace(resolved.settings, sweep=resolved.settings.sweep or {}))  # None would inherit one.
         settings |= {"init": source.run, "init_trial": init_trial} if source else {}
-        run = offline.train(resolved.learner, buffer, out=out, tensorboard=tensorboard, profile=profile, **settings)
+        settings |= {"tensorboard": tensorboard, "profile": profile}
+        return PlannedRun(resolved.learner, latest_log[reading], settings)
+
+    with sharing_refusals():
+        if len(swept := parse_overrides(sweep or [], "--sweep")) < len(sweep or []):
+            raise InputError("--sweep names one setting twice. Put all its values in one list.")
+        flags = given(
+            **{"learner.name": learner}, data=data or None, env=env, seeds=seeds, first_seed=first_seed, steps=steps
+        )
+        typed = overridden(parse_overrides(assignments or []), flags | dotted_reading(reading))
+        typed = overridden(typed, {f"sweep.{key}": each for key, each in swept.items()})
+        configs, folder = run_configs([read_config(config) if config else {}, typed]), RunFolder(output_path(out))
+        if "" in configs and "learner.name" not in configs[""] and init is None and folder.holds_a_study():
+            configs = dict.fromkeys(_started_runs(folder), configs[""])
+        plans = {name: partial(planned, values, RunFolder(folder.path / name)) for name, values in configs.items()}
+        if "" not in plans:
+            return _train_study(plans, folder, as_json)
+        plan = plans[""]()
+        run = offline.train(plan.learner, plan.log, out=out, **plan.settings)
     show_run(run, as_json)
+
+
+def _started_runs(study: "RunFolder") -> list[str]:
+    """Return a study's runs, which must all have started, as only then do their folders hold their settings."""
+    from jaxrl_offline.runs.folder import RunFolder
+
+    names = study.runs_of_study()
+    if waiting := [name for name in names if not RunFolder(study.path / name).checkpoints.steps()]:
+        raise InputError(
+            f"{len(waiting)} of the {len(names)} runs in {study.path}, such as {waiting[0]}, have no checkpoint yet. "
+            "Repeat the whole command that made the study, with any new --steps or --seeds."
+        )
+    return names
+
+
+def _train_study(plans: "dict[str, partial[PlannedRun]]", folder: "RunFolder", as_json: bool) -> None:
+    """Train a study and print where its runs stand. Exit with an error if every trial of one has failed."""
+    from jaxrl_offline.report.training import study_text, training_summary
+    from jaxrl_offline.training.study import train_in_turn
+    from jaxrl_offline.trials.hosts import is_first_host
+
+    runs = list(map(training_summary, train_in_turn(plans, folder)))
+    if is_first_host():
+        show({"study": str(folder.path), "runs": runs}, study_text, as_json)
+    if failed := [run["run"] for run in runs if all(trial["status"] == "failed" for trial in run["trials"])]:
+        sys.exit(f"Every seed turned non-finite in {', '.join(failed)}.")
 
 
 def dotted_reading(reading: dict[str, Any]) -> dict[str, Any]:

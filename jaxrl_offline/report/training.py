@@ -1,5 +1,7 @@
 """This module says where a run stands after `train` or `online`."""
 
+import shlex
+from collections import Counter
 from dataclasses import asdict
 from typing import Any, Protocol, runtime_checkable
 
@@ -67,5 +69,20 @@ def training_text(run: Run) -> str:
             table(["trial", *swept, "seed", "status", *names], rows),
             *_divergence(summary),
             _closing_line(run.learner_of(0)),
+        ]
+    )
+
+
+def study_text(summary: dict[str, Any]) -> str:
+    """Return a table of a study's runs from their `training_summary`, with how many trials have each status."""
+    statuses = ["ok", "diverged", "failed"]
+    rows = []
+    for run in summary["runs"]:
+        counts = Counter(trial["status"] for trial in run["trials"])
+        rows.append([run["run"], f"{run['step']:,}", *(counts[status] for status in statuses)])
+    return "\n\n".join(
+        [
+            table(["run", "step", *statuses], rows),
+            f"To set them side by side, run: jaxrl-offline compare {shlex.quote(summary['study'])}",
         ]
     )

@@ -7,12 +7,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import jax
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from pydantic_core import from_json
 
 from jaxrl_offline.data.io.saving import inherit_permissions, output_path
@@ -27,19 +27,28 @@ from jaxrl_offline.trials.hosts import from_every_host, is_first_host, on_first_
 logger = logging.getLogger(__name__)
 
 RECORD = "run.json"
+STUDY = "study.json"
+_DRAFTS = "drafts"
+_REPLACEMENT = "replacement"
+"""A folder of files that are to replace the run's own. Until each has been moved up, it is read in their place."""
 MAX_RECORD_BYTES = 50 * 10**6
 MAX_RECORD_VALUES = 500_000
 NFS_CACHE_SECONDS = 65
 """By default, NFS trusts what it knows of a folder for up to 60 seconds (`acdirmax` in nfs(5))."""
 
 
+@dataclass(frozen=True)
+class _Study:
+    runs: list[Annotated[str, Field(pattern=r"^[\w-]+(/[\w-]+)?$")]]
+    """The pattern keeps a stranger's list from naming a folder outside the study."""
+
+
 class RunFolder:
-    """A run folder holds one run's record, metrics and checkpoints."""
+    """A run folder holds one run's record, metrics and checkpoints, or else the runs of a study."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
-        self.metrics = MetricsFile(self.path / "metrics.jsonl")
+        self._locate_files()
         self._lock = FolderLock(self.path)
         self._held_for = ""
 
@@ -77,9 +86,33 @@ class RunFolder:
         self._held_for = strict_json(asdict(record))
         with refusing_a_full_disk(self.path), ExitStack() as held:
             on_first_host(lambda: held.enter_context(self._claimed(record)))
+            self._locate_files()
             if jax.process_count() > 1:
                 self._check_hosts_share_it()
             yield
+
+    @contextmanager
+    def replacing(self, record: RunRecord, job: str) -> Iterator[tuple["RunFolder", "RunFolder"]]:
+        """Yield a held draft of `record`'s run and a spare folder, and then put the draft in this run's place.
+
+        This folder must be held. A kill leaves either run whole, and the same `job` then finds both folders again.
+        """
+        drafts = self.path / _DRAFTS
+        for abandoned in set(drafts.glob("*")) - {drafts / job}:
+            shutil.rmtree(abandoned)
+        draft = RunFolder(drafts / job / "draft")
+        with draft.writing(record):
+            yield draft, RunFolder(drafts / job / "spare")
+            draft.write_json(RECORD, asdict(record))
+        for entry in draft.path.iterdir():
+            if entry.name in LOCK_FILES:
+                entry.unlink()
+            elif (replaced := self.path / entry.name).is_dir():
+                shutil.copymode(replaced, entry)
+            else:
+                inherit_permissions(entry, replaced)
+        draft.path.rename(self.path / _REPLACEMENT)
+        self._finish_replacing()
 
     def latest_step(self) -> int:
         """Return the step of the newest checkpoint, or 0."""
@@ -141,9 +174,39 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a folder that holds files which no run wrote."""
-        own_files = {*LOCK_FILES, _draft_of(RECORD)}
+        own_files = {*LOCK_FILES, _draft_of(RECORD), _draft_of(STUDY)}
+        if self.holds_a_study():
+            raise InputError(f"{self.path} holds a study. Repeat the command that made it, or choose another --out.")
         if self.path.is_file() or any(entry.name not in own_files for entry in self.path.glob("*")):
             raise InputError(f"{self.path} exists and is not a run. Choose a new or empty folder for --out.")
+
+    def holds_a_study(self) -> bool:
+        """Return whether the folder lists the runs of a study."""
+        return (self.path / STUDY).is_file()
+
+    def runs_of_study(self) -> list[str]:
+        """Return the folders, within this one, of all the runs that its study has been asked for."""
+        if not self.holds_a_study():
+            return []
+        try:
+            return TypeAdapter(_Study).validate_json((self.path / STUDY).read_bytes()).runs
+        except (OSError, ValueError):
+            raise InputError(f"{self.path / STUDY} is damaged or cannot be read. Copy it again.") from None
+
+    def check_free_for_a_study(self) -> None:
+        """Refuse a folder that holds anything but a study."""
+        if self.holds_a_run():
+            raise InputError(f"{self.path} holds one run, and a study needs a folder of its own. Choose another --out.")
+        if not self.holds_a_study():
+            self.check_free()
+
+    def add_to_study(self, runs: list[str]) -> None:
+        """List these runs in the folder's study, beside those that it has."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+        self.write_json(STUDY, asdict(_Study(list(dict.fromkeys(self.runs_of_study() + runs)))))
 
     def write_json(self, name: str, content: Any) -> None:
         """Replace a file in one move, so that a kill leaves the old version or the new one."""
@@ -166,6 +229,7 @@ class RunFolder:
     def _claimed(self, record: RunRecord) -> Iterator[None]:
         self.stored_record_matching(record)  # Before the lock, so that a refused folder gains no file.
         with self._lock.held():
+            self._finish_replacing()
             stored = self.stored_record_matching(record)
             if stored and stored.versions != record.versions:
                 logger.warning("%s was written with other library versions: %s.", self.path, stored.versions)
@@ -178,6 +242,26 @@ class RunFolder:
                 if stored is None and not self.latest_step():
                     self._empty()
                 raise
+
+    def _current(self, name: str) -> Path:
+        waiting = self.path / _REPLACEMENT / name
+        return waiting if os.access(waiting, os.F_OK) else self.path / name
+
+    def _locate_files(self) -> None:
+        self.checkpoints = Checkpoints(self._current("checkpoints"))
+        self.metrics = MetricsFile(self._current("metrics.jsonl"))
+
+    def _finish_replacing(self) -> None:
+        """Move the files of a replacement into place, if there is one. The folder must be held."""
+        if not (replacement := self.path / _REPLACEMENT).is_dir():
+            return
+        for entry in replacement.iterdir():
+            if (replaced := self.path / entry.name).is_dir():
+                shutil.rmtree(replaced)
+            entry.replace(replaced)
+        shutil.rmtree(self.path / _DRAFTS, ignore_errors=True)
+        replacement.rmdir()
+        self._locate_files()
 
     def _empty(self) -> None:
         """Remove a run that could not start, so that the folder takes the same command with smaller settings."""
@@ -212,10 +296,15 @@ class RunFolder:
 
     def _record_text(self) -> str:
         if not self.holds_a_run():
+            if runs := self.runs_of_study():
+                raise InputError(
+                    f"{self.path} is a study of {len(runs)} run(s), which compare takes whole. Here, give one of them, "
+                    f"such as {self.path / runs[0]}."
+                )
             cause = f"it has no {RECORD}" if self.path.exists() else "no such folder"
             raise InputError(f"{self.path} is not a run: {cause}. Give the folder that was --out when training.")
         try:
-            with (self.path / RECORD).open("rb") as file:
+            with self._current(RECORD).open("rb") as file:
                 content = file.read(MAX_RECORD_BYTES + 1)
             return content.decode()
         except OSError as error:

@@ -73,6 +73,12 @@ class MetricsFile:
         if self.path.exists() and self.path.stat().st_size > self._size:
             os.truncate(self.path, self._size)
 
+    def rewrite(self, rows: list[Row]) -> None:
+        """Make these the file's only rows."""
+        self.checksum = self._size = 0
+        self.drop_unread()
+        self.append(rows)
+
     def append(self, rows: list[Row]) -> None:
         """Add rows to the end of the file."""
         lines = [f"{strict_json(row)}\n".encode() for row in rows]

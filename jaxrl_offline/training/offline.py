@@ -21,12 +21,13 @@ from jaxrl_offline.runs.run import LAST_GOOD_ADVICE, Run
 from jaxrl_offline.settings import UNCHECKED, Budget, Count, Seed, TrialCount, settings_of, validated, validating
 from jaxrl_offline.training.callbacks import Callbacks, Listener
 from jaxrl_offline.training.loop import fit, with_defaults
+from jaxrl_offline.training.more_seeds import add_seeds, check_takes_seeds
 from jaxrl_offline.training.new_log import in_scaling
 from jaxrl_offline.training.scoring import Score, Scorer, named_score
 from jaxrl_offline.training.warm_start import Init, Source
 from jaxrl_offline.trials.batch import DataSource
 from jaxrl_offline.trials.chunk import Row, WarmStart
-from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.config import RUN_KEYS, RunSettings
 from jaxrl_offline.trials.footprint import check_states_fit_host, state_shapes
 from jaxrl_offline.trials.hosts import on_first_host
 from jaxrl_offline.trials.protocol import check_pure_functions, checked_learner
@@ -70,7 +71,7 @@ def train(
         init: A run or its folder, whose trained states and scaling the trials start from. Its learner, data, seeds,
             sweep and environment are then the defaults.
         init_trial: The one trial of `init` that all trials start from. By default each starts from its counterpart.
-        seeds: How many seeds to train. By default 1.
+        seeds: How many seeds to train. By default 1. More than the run in `out` has are added to it.
         first_seed: The first seed, from which the others count up. By default 0.
         steps: The total that each trial should reach, not counting those of `init`. By default the learner's budget.
         sweep: A list of values for each of some of the learner's settings, such as `{"gamma": [0.9, 0.99]}`.
@@ -112,6 +113,8 @@ def train(
     folder, callbacks = RunFolder.for_output(out), Callbacks(callback, tensorboard, profile)
     learner, settings = _with_checked_sweep(learner, settings, folder)
     trials = Sweep.of(learner, settings)
+    if folder:
+        check_takes_seeds(folder, settings.seeds)
     callbacks.check(folder, len(trials.trials))
     as_read = _read(data, source)
     if source and source.is_in(folder) and not source.run.record.source:
@@ -132,6 +135,8 @@ def train(
         record = replace(record, source=origin)
     if folder:
         record = record.with_layouts(prepared)
+        fit_more = partial(fit_run, learner, prepared, progress=progress, log=log)
+        add_seeds(folder, record, learner, prepared, fit_more, callback)
     else:
         record.check_same_on_all_hosts()  # A folder checks this when it is claimed.
     with (
@@ -141,6 +146,14 @@ def train(
         if source:
             source.announce(folder)
         return fit_run(learner, prepared, record, folder, progress, listeners, log, warm_start)
+
+
+def check_run(learner: Learner, log: ReplayBuffer, arguments: dict[str, Any]) -> None:
+    """Refuse, without training, a learner that does not suit the log or these other arguments of `train`."""
+    source = Source.of(arguments.get("init"), arguments.get("init_trial"), learner)
+    settings = run_settings(source, **{key: value for key, value in arguments.items() if key in RUN_KEYS})
+    learner, settings = _with_checked_sweep(learner_to_train(learner, source), validated(settings), None)
+    _checked_log(log, Sweep.of(learner, settings), settings, source)
 
 
 def learner_to_train(learner: Learner | None, source: Source | None) -> Learner:

@@ -38,7 +38,8 @@ class RunSettings:
     score: str | None = None
     """The `MODULE:NAME` of a function that scores a policy, and then chooses each trial's best checkpoint."""
     sweep: dict[str, Any] | None = None
-    """A list of values for each of some of the learner's settings. Every combination is trained with every seed."""
+    """A list of values for each of some of the learner's settings. Every combination is trained with every seed. In a
+    config, lists for `learner` and `data` make a study, with one run for each pair."""
     trials_at_once: TrialCount | None = None
     """The most that the devices advance together; by default as many as fit their memory."""
 
@@ -48,7 +49,7 @@ class RunSettings:
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
 
-_RUN_KEYS = [field.name for field in fields(RunSettings)]
+RUN_KEYS = [field.name for field in fields(RunSettings)]
 DATA_KEYS = ["data", *(field.name for field in fields(DataOptions))]
 """The keys of a config that name a log and say how to read it."""
 
@@ -72,7 +73,7 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}.") from None
     if not isinstance(content, dict):
         raise InputError(f'{path}: a config is a YAML mapping of settings, such as "seeds: 8".')
-    return _dotted(content)
+    return dotted(content)
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str, Any]:
@@ -83,7 +84,7 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set") -> dict[str
         place = f'{flag} "{shortened(assignment)}"'
         if not equals or not text.strip():
             raise InputError(f"{place} needs the form KEY=VALUE.")
-        overrides |= _dotted({key.strip(): parse_yaml(text, place)})
+        overrides |= dotted({key.strip(): parse_yaml(text, place)})
     return overrides
 
 
@@ -125,9 +126,9 @@ def resolve_config(values: dict[str, Any], stored: dict[str, Any] | None = None)
     if sweep := {key.removeprefix("sweep."): values.pop(key) for key in list(values) if key.startswith("sweep.")}:
         values["sweep"] = sweep
 
-    known = ["learner.name", *(f"learner.{field.name}" for field in fields(learner)), *_RUN_KEYS, *DATA_KEYS]
+    known = ["learner.name", *(f"learner.{field.name}" for field in fields(learner)), *RUN_KEYS, *DATA_KEYS]
     check_known((key for key in values if not key.startswith("columns.")), known)
-    settings = {key: values[key] for key in _RUN_KEYS if key in values}
+    settings = {key: values[key] for key in RUN_KEYS if key in values}
     return TrainConfig(learner, *data_and_options(values), parse_settings(RunSettings, settings))
 
 
@@ -151,13 +152,14 @@ def _import_named_modules(value: Any) -> None:
             _import_named_modules(item)
 
 
-def _dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
+def dotted(mapping: dict[Any, Any]) -> dict[str, Any]:
+    """Return a config's nested settings under dotted keys, such as `learner.hidden`."""
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
         if key == "sweep" and isinstance(value, dict):
-            flat |= {f"sweep.{name}": item for name, item in _dotted(value).items()}
+            flat |= {f"sweep.{name}": item for name, item in dotted(value).items()}
         elif isinstance(value, dict):
             flat |= {f"{key}.{name}": item for name, item in value.items()}
         else:
-            flat["learner.name" if key == "learner" else str(key)] = value
+            flat[f"{key}.name" if key in ("learner", "sweep.learner") else str(key)] = value
     return flat

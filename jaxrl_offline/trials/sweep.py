@@ -14,7 +14,7 @@ from jaxrl_offline.errors import InputError, check_known
 from jaxrl_offline.learners import Learner
 from jaxrl_offline.settings import MAX_TRIALS, settings_of, validated
 from jaxrl_offline.trials.chunk import TrainState, Trials
-from jaxrl_offline.trials.config import RunSettings
+from jaxrl_offline.trials.config import RUN_KEYS, RunSettings
 
 MAX_GROUPS = 64
 
@@ -34,10 +34,10 @@ def checked_grid(
     given = {f"learner.{key.removeprefix('learner.')}": values for key, values in grid.items()}
     if len(given) < len(grid):
         raise InputError("The sweep names one setting twice.")
-    if strays := [
-        key for key in grid if key in (*settings_of(RunSettings()), "learner", "name", "learner.name", "data")
-    ]:
-        raise InputError(f'"{strays[0]}" cannot be swept. Only the settings of one learner can.')
+    if strays := [key for key in grid if key in ("learner", "learner.name", "data")]:
+        raise InputError(f'"{strays[0]}" cannot be swept within one run. In Python, train_study trains a run for each.')
+    if strays := [key for key in grid if key in (*RUN_KEYS, "name")]:
+        raise InputError(f'"{strays[0]}" cannot be swept. Only "learner", "data" and the settings of a learner can.')
     check_known(given, [f"learner.{name}" for name in own])
     for key, values in given.items():
         if not isinstance(values, list | tuple | np.ndarray) or not len(values):

@@ -140,7 +140,7 @@ def test_evaluate_ranks_the_far_sighted_setting_first():
         ("--sweep learner.hidden=[64,64]", "should be a list"),
         ("--sweep learner.gama=[0.9]", "learner.gamma"),
         ("--sweep steps=[1,2]", "cannot be swept"),
-        ("--sweep learner=[bcq,iql]", "cannot be swept"),
+        ("--sweep name=[bcq,iql]", "cannot be swept"),
         ("--sweep learner.gamma=[0.1] --sweep learner.gamma=[0.2]", "twice"),
         ("--sweep learner.gamma", "KEY=VALUE"),
         ("--sweep learner.rounds=[1,2]", "different default budgets"),
