@@ -1,12 +1,27 @@
-# For scripts/reproductions/medium_logs.py: reduced in scale, for a laptop.
-logged_steps: 100000
-offline: {seeds: 4, rollout_every: 5000, rollout_episodes: 5, checkpoint_every: 25000}
-learners:
-  bcq: {steps: 50000, learner: {hidden: [64, 64]}}
-  ddpg: {steps: 50000, learner: {hidden: [64, 64]}}
-  bc: {steps: 50000, learner: {hidden: [64, 64]}}
-  td3_bc: {steps: 50000, learner: {hidden: [64, 64], layer_norm: false, averaged_policy: false}}
-  iql: {steps: 30000, learner: {hidden: [64, 64], learning_rate: 0.001, actor_decay_steps: 30000}}
-  cql:
-    steps: 30000
-    learner: {hidden: [64, 64], batch_size: 100, learning_rate: 0.001, actor_learning_rate: 0.0003, penalty_samples: 5}
+# Every learner for continuous actions on the logs that scripts/reproductions/medium_logs.py writes.
+# Reduced in scale, for a laptop. Each learner has one setting for all three tasks.
+learner:
+  hidden: [64, 64]
+seeds: 4
+first_seed: 300
+steps: 50000
+rollout_every: 5000
+rollout_episodes: 3
+checkpoint_every: 25000
+sweep:
+  data:
+    - {data: logs/Hopper-v5.h5, env: Hopper-v5}
+    - {data: logs/HalfCheetah-v5.h5, env: HalfCheetah-v5}
+    - {data: logs/Walker2d-v5.h5, env: Walker2d-v5}
+  learner:
+    - {name: rebrac, actor_penalty: 0.25}
+    - td3_bc
+    - {name: td3_bc, layer_norm: false, averaged_policy: false}  # As in its paper.
+    - {name: iql, steps: 30000, learning_rate: 0.001, actor_decay_steps: 30000}
+    - {name: cql, steps: 30000, batch_size: 100, learning_rate: 0.001, actor_learning_rate: 0.0003, penalty_samples: 5}
+    - bcq
+    - {name: fql, steps: 30000, learning_rate: 0.001, distillation_weight: 3}
+    - {name: edac, steps: 30000, batch_size: 128, learning_rate: 0.001, layer_norm: true}
+    - bc
+    - vae_bc
+    - ddpg

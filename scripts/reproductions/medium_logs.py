@@ -1,18 +1,12 @@
-"""Train on logs of the policies stored with D4RL's medium datasets, played in v5 tasks. They are not D4RL's data."""
+"""Log the policies stored with D4RL's medium datasets, played in v5 tasks. The logs are not D4RL's data."""
 
 import argparse
-import logging
-import os
 from pathlib import Path
 
-import jax
 import numpy as np
-import yaml
-from learning_curves import publish
 
 import jaxrl_offline as jo
 
-CONFIG = Path(__file__).parents[2] / "configs" / "experiments" / "medium_logs.yaml"
 LOG_STD_RANGE = (-20, 2)
 
 
@@ -38,21 +32,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policies", type=Path, help="the folder with d4rl_medium_hopper.npz and the others")
     parser.add_argument("--envs", nargs="+", default=["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5"])
-    parser.add_argument("--config", type=Path, default=CONFIG)
-    parser.add_argument("--out", type=Path, default=Path("runs/medium_logs"))
-    parser.add_argument("--bfloat16", action="store_true", help="needs an --out of its own")
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=30)
+    parser.add_argument("--out", type=Path, default=Path("logs"), help="the folder for the files ENV.h5")
     options = parser.parse_args()
-    jax.config.update("jax_num_cpu_devices", os.cpu_count())
-    logging.basicConfig(format="%(message)s")
-
-    config = yaml.safe_load(options.config.read_bytes())
     for env in options.envs:
-        out, runs = options.out / env, {}
-        log = medium_log(env, options.policies, config["logged_steps"], seed=0, out=out / "log.h5")
-        for name, own in config["learners"].items():
-            learner = jo.LEARNERS[name](bfloat16=options.bfloat16, **own["learner"])
-            runs[name] = jo.train(learner, log, env=env, steps=own["steps"], out=out / name, **config["offline"])
-        publish(runs, f"{env}, generated medium log, reduced scale", out / "curves.png")
+        log = medium_log(env, options.policies, options.steps, options.seed, options.out / f"{env}.h5")
+        print(f"{log.path}: {log.steps:,} steps")
 
 
 if __name__ == "__main__":

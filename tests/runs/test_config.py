@@ -6,6 +6,7 @@ import yaml
 import jaxrl_offline as jo
 from jaxrl_offline.learners import learner_from_config
 from jaxrl_offline.trials.config import parse_overrides, read_config, resolve_config
+from jaxrl_offline.trials.study_config import run_configs
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 D4RL = sorted(CONFIGS[0].with_name("d4rl").iterdir())
@@ -21,7 +22,10 @@ def test_the_experiments_name_valid_learners():
     for path in CONFIGS[0].with_name("experiments").iterdir():
         content = yaml.safe_load(path.read_text())
         studies = [each for each in (content, *content.values()) if isinstance(each, dict) and "learners" in each]
-        assert studies
+        runs = run_configs([read_config(path)]) if "sweep" in content else {}
+        assert studies or runs
+        for place, values in runs.items():
+            assert resolve_config(values).learner.name in place
         for name, settings in (pair for study in studies for pair in study["learners"].items()):
             assert learner_from_config({"name": name} | settings.get("learner", settings)).name == name
 

@@ -161,14 +161,10 @@ def test_medium_logs(run, tmp_path):
     weights = {f"{name}_weight": np.zeros(shape) for name, shape in shapes.items()}
     biases = {f"{name}_bias": np.zeros(shape[0]) for name, shape in shapes.items()}
     np.savez(tmp_path / "d4rl_medium_pendulum.npz", **weights, **biases)
-    offline = {name: value for name, value in TRACKED.items() if name != "steps"} | {"seeds": 2}
-    config = {"logged_steps": 450, "offline": offline, "learners": {"ddpg": {"steps": 4, "learner": TINY}}}
-    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(config))
-
-    output = run("reproductions/medium_logs.py", ".", "--envs", "Pendulum-v1", "--config", "tiny.yaml")
-    rewards = jo.load_dataset(tmp_path / "runs/medium_logs/Pendulum-v1/log.h5").rewards
-    assert f"Logged return: {rewards[:400].sum() / 2:,.0f}\n" in output
-    assert [(row["Learner"], row["Updates"]) for row in rows_of(output)] == [("ddpg", "4")]
+    run("reproductions/medium_logs.py", ".", "--envs", "Pendulum-v1", "--steps", "450")
+    log = jo.load_dataset(tmp_path / "logs/Pendulum-v1.h5")
+    # With zero weights the actions are tanh of a standard normal, whose spread is 0.628.
+    assert (log.steps, float(log.actions.std())) == (450, pytest.approx(0.628, abs=0.05))
 
 
 @slow
