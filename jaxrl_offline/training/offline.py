@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from typing import Annotated, Any
 
