@@ -18,6 +18,7 @@ from jaxrl_offline.runs.folder import RunFolder
 from jaxrl_offline.runs.record import RunRecord
 from jaxrl_offline.runs.run import Run
 from jaxrl_offline.runs.verdicts import RESULTS
+from jaxrl_offline.trials.best import Best
 from jaxrl_offline.trials.chunk import Row, TrainState
 from jaxrl_offline.trials.footprint import state_shapes
 from jaxrl_offline.trials.hosts import on_first_host
@@ -112,5 +113,11 @@ def _interleaved(old: TrainState, old_seeds: int, new: TrainState) -> TrainState
         pairs = zip(np.split(first, settings), np.split(second, settings), strict=True)
         return np.concatenate([part for pair in pairs for part in pair])
 
+    if old.best or new.best:
+        old, new = (each.replace(best=each.best or _no_best(each)) for each in (old, new))
     joined = map(join, jax.tree.leaves(old), jax.tree.leaves(new))
     return jax.tree.unflatten(jax.tree.structure(old), list(joined))
+
+
+def _no_best(progress: TrainState) -> Best:
+    return Best.blank(len(progress.failed_at), jax.tree.map(np.zeros_like, progress.state))

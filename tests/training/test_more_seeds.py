@@ -34,6 +34,17 @@ def test_a_sweep_with_added_seeds_is_the_run_that_had_them_all_along(tmp_path):
     assert {entry.name for entry in tmp_path.iterdir()} == {"run.json", "run.lock", "metrics.jsonl", "checkpoints"}
 
 
+@pytest.mark.parametrize("scored_before", [True, False])
+def test_each_trial_keeps_its_own_best_step(tmp_path, scored_before):
+    scores = iter([2, 1] * scored_before + [1, 2])
+    scoring = {"score": lambda policy: next(scores), "rollout_every": 4}
+    train(tmp_path, seeds=1, **scoring if scored_before else {})
+    train(tmp_path, seeds=2, **scoring)
+    best = jo.restore(tmp_path, "best")
+    assert [trial.step for trial in best.trials] == [4 if scored_before else 8, 8]
+    assert_close(best.state(0), train(seeds=1, steps=best.trials[0].step).state())
+
+
 def test_the_folder_and_the_seeds_are_the_whole_command(tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays())
     flags = ["--data", tmp_path / "log.npz", "--steps", 4, "--set", "log_every=4"]
