@@ -153,10 +153,15 @@ class DocstringWithSettings:
         self.docstring = inspect.cleandoc(docstring or "")
 
     def __get__(self, instance: Any, cls: type) -> str:
-        meanings = {name: text for base in reversed(cls.__mro__) for name, text in _field_docstrings(base)}
+        meanings = meanings_of(cls)
         entries = (f"{field.name}: {meanings.get(field.name, '')}" for field in dataclasses.fields(cls))
         lines = (textwrap.fill(entry, 110, initial_indent=" " * 4, subsequent_indent=" " * 8) for entry in entries)
         return "\n".join([self.docstring, "", "Settings:", *lines])
+
+
+def meanings_of(cls: type) -> dict[str, str]:
+    """Return the docstrings of a class's settings. A subclass that only changes a default inherits its docstring."""
+    return {name: text for base in reversed(cls.__mro__) for name, text in _field_docstrings(base)}
 
 
 def _field_docstrings(cls: type) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.learners.neural import NeuralLearner
 from jaxrl_offline.ope import thresholds
 from jaxrl_offline.pytree import PyTreeNode
+from jaxrl_offline.settings import meanings_of
 from jaxrl_offline.training.exploration import Exploration
 from jaxrl_offline.trials.config import RunSettings
 
@@ -160,13 +161,6 @@ def summary(public_name: str) -> str:
     return re.split(r"(?<=\.) (?=[A-Z`])", paragraph)[0]
 
 
-def description(cls: type, setting: str) -> str:
-    """Return a setting's docstring. A subclass that only changes the default inherits it."""
-    declaring = (parent for parent in cls.__mro__ if setting in inspect.get_annotations(parent))
-    docstrings = (docstring(source_of(f"{parent.__module__}.{parent.__name__}.{setting}")) for parent in declaring)
-    return next(filter(None, docstrings), "")
-
-
 def settings_table(cls: type, parent: type | None = None) -> str:
     """Tabulate a dataclass's fields, but for those that it takes unchanged from `parent`."""
     inherited = dataclasses.fields(parent) if parent else ()
@@ -176,7 +170,7 @@ def settings_table(cls: type, parent: type | None = None) -> str:
             f"`{field.name}`" + ("" if field.metadata.get("pytree_node", True) else "\\*"),
             literal(field.default_factory() if field.default is dataclasses.MISSING else field.default),
             allowed_values(hints[field.name]),
-            description(cls, field.name),
+            meanings_of(cls).get(field.name, ""),
         )
         for field in dataclasses.fields(cls)
         if field not in inherited

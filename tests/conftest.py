@@ -42,6 +42,16 @@ def _bounded_memory():
         _memory_limit = max(_memory_limit, psutil.Process().memory_info().rss + 3e8)  # Freed memory may stay mapped.
 
 
+@pytest.fixture
+def unoptimised():
+    """Takes a third off a test that does little but compile. Its programs may round differently from other tests'."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("JAXRL_OFFLINE_TEST_DATA")

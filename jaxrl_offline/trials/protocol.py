@@ -125,13 +125,14 @@ def _call_each_method(learner: Learner, data: Any) -> None:
 def _warn_of_unused_losses(cls: type[Learner]) -> None:
     """Warn of a loss that overrides none and that nothing calls, as its name is then probably mistaken."""
     known = {name for base in cls.__mro__ if issubclass(base, Learner) and base.is_shipped() for name in vars(base)}
+    if not (losses := sorted(name for name in known if name.endswith("_loss"))):
+        return
     own = [vars(base) for base in cls.__mro__ if not base.__module__.startswith("jaxrl_offline.")]
     codes = [inspect.unwrap(each).__code__ for members in own for each in members.values() if inspect.isfunction(each)]
     for code in codes:  # It grows by the code of the functions within functions.
         codes += filter(inspect.iscode, code.co_consts)
-    losses = sorted(name for name in known if name.endswith("_loss"))
     used = known.union(*(code.co_names for code in codes))
-    for name in {name for members in own for name in members if name.endswith("_loss")} - used if losses else ():
+    for name in {name for members in own for name in members if name.endswith("_loss")} - used:
         logger.warning("%s.%s is never called. The losses to override are: %s.", cls.__name__, name, ", ".join(losses))
 
 

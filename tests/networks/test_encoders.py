@@ -87,7 +87,7 @@ def test_the_program_does_not_grow_with_the_number_of_critics():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NEURAL)
-def test_every_learner_trains_resumes_and_exports_with_a_users_parts(name, tmp_path):
+def test_every_learner_trains_resumes_and_exports_with_a_users_parts(name, tmp_path, unoptimised):
     learner = TINY[name].replace(encoder=parts.Regularised(), optimizer=parts.warmed_up, activation="elu")
     learner = learner.replace(layer_norm=True, weight_decay=0.1, max_grad_norm=5.0, hidden=(8, 8), bfloat16=True)
     learner = learner.replace(**{each: 3 for each in ("critics", "n_step") if hasattr(learner, each)})
