@@ -56,7 +56,9 @@ def named(code: Any) -> user_code.Named:
     """Return a function or a class under its `MODULE:NAME`, or by its content if no module holds it."""
     if "<" not in getattr(code, "__qualname__", "<") and not hasattr(code, "__self__"):
         return user_code.Named(user_code.name_of(code), code)
-    return user_code.Named(name_by_content(getattr(code, "__name__", type(code).__name__), code), code)
+    # It keeps its first name, although calling it may change its content, as that of a closure which counts its calls.
+    name = user_code.name_given_to(code) or name_by_content(getattr(code, "__name__", type(code).__name__), code)
+    return user_code.Named(name, user_code.remember(name, code))
 
 
 def name_by_content(label: str, content: Any) -> str:

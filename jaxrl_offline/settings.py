@@ -19,11 +19,13 @@ from pydantic import (
     GetPydanticSchema,
     TypeAdapter,
     ValidationError,
+    WrapValidator,
     validate_call,
 )
 
 from jaxrl_offline.descriptions import describe, recalled
 from jaxrl_offline.errors import InputError, check_known, shortened
+from jaxrl_offline.user_code import Named
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -66,6 +68,8 @@ EnsembleSize = Annotated[int, Field(ge=1, le=1000), _number]
 UnrolledSteps = Annotated[int, Field(ge=1, le=100), _number]
 ReturnSteps = Annotated[int, Field(ge=1, le=1000), _number]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192), _number], ...], Field(max_length=16)]
+CodeName = Annotated[str, WrapValidator(lambda name, check: name if isinstance(name, Named) else check(name))]
+"""Text that keeps any code which it carries, where pydantic would make a plain copy."""
 
 UNCHECKED = GetPydanticSchema(lambda _, make: make(Any))
 """Marks a policy, a run or a model that a function checks itself. `SkipValidation` would read its fields' types."""

@@ -13,7 +13,9 @@ from jaxrl_offline.errors import InputError
 
 
 def collect(
-    env: Annotated[str, Option(metavar="ID", help="A Gymnasium id, or a built-in task such as door.")],
+    env: Annotated[
+        str, Option(metavar="ID|MODULE:NAME", help="A Gymnasium id, a built-in task such as door, or your own.")
+    ],
     out: Annotated[str, Option(metavar="DATA", help="An HDF5 file, a table, or a Minari id or folder ending in -v0.")],
     policy: Annotated[
         str | None,

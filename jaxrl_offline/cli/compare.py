@@ -31,7 +31,9 @@ def compare(
     episodes: Annotated[
         int, Option(help="Episodes to play for each trial. 0 takes the last rollout during training.")
     ] = 20,
-    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id for all runs. Default: each run's.")] = None,
+    env: Annotated[
+        str | None, Option(metavar="ID|MODULE:NAME", help="One environment for all runs. Default: each run's.")
+    ] = None,
     horizon: Annotated[
         int | None, Option(help="The most steps in an episode. Default: the log's or the environment's time limit.")
     ] = None,

@@ -25,7 +25,9 @@ from jaxrl_offline.errors import InputError, check_known
 def online(
     out: Out,
     config: Config = None,
-    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id.")] = None,
+    env: Annotated[
+        str | None, Option(metavar="ID|MODULE:NAME", help="A Gymnasium id, or your own environment.")
+    ] = None,
     learner: Annotated[
         str | None,
         Option(
@@ -55,6 +57,7 @@ def online(
     """Train or fine-tune an agent in a Gymnasium environment, and keep its steps as logs."""
     from jaxrl_offline.data.structured import action_kind
     from jaxrl_offline.envs.spaces import make_env
+    from jaxrl_offline.envs.users_envs import given_env
     from jaxrl_offline.training.online import SETTINGS, train_online
     from jaxrl_offline.trials.config import DATA_KEYS, data_and_options, learner_and_rest, parse_overrides, read_config
 
@@ -67,7 +70,7 @@ def online(
         if any(key.startswith("sweep.") and key.replace("sweep", "learner", 1) not in values for key in stored):
             raise source.no_sweep_online()
     elif "env" in values:
-        with make_env(values["env"]) as simulator:
+        with make_env(given_env(values["env"])) as simulator:
             stored = {"learner.name": "dqn" if action_kind(simulator.action_space) == "discrete" else "ddpg"}
     else:
         raise InputError("No environment is named. Pass --env with a Gymnasium id.")

@@ -9,7 +9,12 @@ from jaxrl_offline.cli.options import Gamma, Horizon, Json, RunPath, Step, given
 
 def rollout(
     run: RunPath,
-    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id. Default: the run's.")] = None,
+    env: Annotated[
+        str | None,
+        Option(
+            metavar="ID|MODULE:NAME", help="A Gymnasium id, or your own factory or JAX environment. Default: the run's."
+        ),
+    ] = None,
     episodes: Annotated[int, Option(help="Episodes for each seed.")] = 20,
     gamma: Gamma = None,
     horizon: Horizon = None,

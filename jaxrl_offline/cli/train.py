@@ -44,7 +44,9 @@ def train(
     config: Config = None,
     learner: Annotated[str | None, Option(metavar="NAME|MODULE:CLASS", help=_LEARNERS)] = None,
     data: Annotated[list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeat to join.")] = None,
-    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, for action bounds and rollouts.")] = None,
+    env: Annotated[
+        str | None, Option(metavar="ID|MODULE:NAME", help="An environment, for action bounds and rollouts.")
+    ] = None,
     init: Init = None,
     init_step: InitStep = None,
     init_trial: InitTrial = None,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import NonNegativeInt
 
@@ -27,7 +27,7 @@ def compare(
     runs: Annotated[Runs, UNCHECKED],
     *,
     episodes: NonNegativeInt = 20,
-    env: str | None = None,
+    env: Any = None,
     horizon: Count | None = None,
     step: Step | None = None,
     normalize: Literal["min-max"] | Mapping[str, tuple[Finite, Finite]] | None = None,
@@ -42,7 +42,7 @@ def compare(
         runs: Runs, their folders, or folders that hold several. A dictionary gives names to the runs in it, in place
             of their learners' names.
         episodes: How many episodes each trial plays. 0 plays none, and takes the last rollout during training.
-        env: A Gymnasium id, in which every run is played. By default each run's own.
+        env: Any environment that `rollout` takes, in which every run is played. By default each run's own.
         horizon: The most steps in an episode. By default the time limit of a run's log, or else the environment's.
         step: The checkpoint to open in each folder, as in `restore`. By default the latest.
         normalize: By the name of a task or an environment, the two returns that score 0 and 100; or "min-max" for each
@@ -53,6 +53,9 @@ def compare(
     Returns:
         The comparison. `to_pandas`, `write_comparison` and `plot_comparison` turn it into tables and figures.
     """
+    from jaxrl_offline.envs.users_envs import given_env
+
+    env = env and given_env(env)
     if not episodes and (env or horizon):
         raise InputError("--episodes 0 takes the rollouts from training, which --env and --horizon cannot change.")
     if not (sources := list(dict.fromkeys(_sources(runs, None)))):

@@ -81,11 +81,12 @@ def played(run: Run, episodes: int, env: str | None = None, horizon: int | None 
 
 def unplayed(run: Run, env: str | None, horizon: int | None) -> Rollout:
     """Return a rollout with the environment, the horizon and the trials of `played`, but with no returns."""
-    from jaxrl_offline.envs.spaces import check_imports_nothing, step_limit
+    from jaxrl_offline.envs.spaces import step_limit
+    from jaxrl_offline.envs.users_envs import stored_env
 
     own, data = check_has_simulator(run.record, run.path, env), run.record.data
-    if not env:
-        check_imports_nothing(own)
+    if not (env or data.time_limit):  # Then the environment must be made, to learn its limit.
+        own = stored_env(own)
     horizon, trials = horizon or data.time_limit or step_limit(own), [RolloutTrial(**vars(each)) for each in run.trials]
     return Rollout(own, 0, 1.0, horizon, trials, None, None, None, None, data.options.minimize)
 

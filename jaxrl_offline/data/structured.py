@@ -6,6 +6,8 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -62,12 +64,13 @@ class FlatObservations:
 
     def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         """Return observations as float32 rows. `batch` is the shape of their leading axes."""
+        library = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(observations)) else np
         with np.errstate(over="ignore"):  # Building a log refuses the infinities, and names their place.
             parts = [
-                np.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
+                library.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
                 for path, leaf in self._leaves.items()
             ]
-        return np.concatenate(parts, axis=-1)[..., self._order]
+        return library.concatenate(parts, axis=-1)[..., self._order]
 
     def unflatten(self, rows: np.ndarray) -> Any:
         """Return rows in the space's own structure, with arrays over time at its leaves."""

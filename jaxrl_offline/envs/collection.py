@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @validating
 def collect(
-    env: SkipValidation[str],
+    env: Any,
     policy: Annotated[Run | Policy | Callable[[Any], Any] | str | None, UNCHECKED] = None,
     *,
     steps: Count | None = None,
@@ -40,7 +40,7 @@ def collect(
     """Log a policy in a Gymnasium environment, for a number of either steps or episodes.
 
     Args:
-        env: A Gymnasium id, or the name of one of `TASKS`.
+        env: The name of one of `TASKS`, or any environment that `rollout` takes.
         policy: A run, a policy, or a function from the environment's observation to an action or to the probabilities
             of discrete ones. A name stands for one of a task's experts, who see the hidden state and so log offline
             episodes. Without a policy, actions are uniform.
@@ -63,7 +63,9 @@ def collect(
     from jaxrl_offline.envs.recording import record
     from jaxrl_offline.envs.spaces import check_spaces, make_env
     from jaxrl_offline.envs.task_env import Expert
+    from jaxrl_offline.envs.users_envs import given_env
 
+    env = given_env(env)
     if (steps is None) == (episodes is None):
         raise InputError("Say how much to collect, with either --steps or --episodes.")
     destination = None if out is None else Destination.of(out)

@@ -75,7 +75,7 @@ class Rollout:
 @validating
 def rollout(
     subject: Annotated[Run | Policy, UNCHECKED],
-    env: SkipValidation[str | None] = None,
+    env: Any = None,
     *,
     episodes: Count = 20,
     gamma: Fraction | None = None,
@@ -86,20 +86,24 @@ def rollout(
 
     Args:
         subject: A run or a policy.
-        env: A Gymnasium id. By default the run's.
+        env: A Gymnasium id, a function that makes a Gymnasium environment, or a pure JAX environment with the interface
+            of gymnax, alone or paired with its parameters. By default the run's.
         episodes: How many episodes each trial plays.
         gamma: The discount. By default the run's. A sweep is ranked by undiscounted return unless this is given.
         horizon: The most steps in an episode. By default the time limit of the run's log, or else the environment's,
             which `math.inf` also asks for.
         seed: Episodes are reset with `seed`, `seed + 1` and so on.
     """
-    from jaxrl_offline.envs.spaces import check_imports_nothing, check_spaces, step_limit
+    from jaxrl_offline.envs.spaces import check_spaces, step_limit
+    from jaxrl_offline.envs.users_envs import given_env, stored_env
 
     trials, policies = trials_and_policies(subject)
     record = subject.record if isinstance(subject, Run) else None
-    if not env and record and (env := record.settings.env):
-        check_imports_nothing(env)
-    if not env:
+    if env:
+        env = given_env(env)
+    elif record and record.settings.env:
+        env = stored_env(record.settings.env)
+    else:
         raise InputError("No environment is known for this policy. Name one with --env.")
     scaling = scaling_of(subject)
     if record and scaling:
@@ -171,7 +175,9 @@ def _play(
     gamma_of: Callable[[int], float],
 ) -> dict[int, dict[str, Any]]:
     """Play the policies, and return for each trial those fields of `RolloutTrial` that have a value."""
+    from jaxrl_offline.envs.jax_simulation import simulate_in_jit
     from jaxrl_offline.envs.simulation import MAX_OPEN_ENVS, simulate
+    from jaxrl_offline.envs.users_envs import jax_env_of
 
     def batch_of(trial: int) -> Any:
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(policies[trial])]
@@ -180,7 +186,11 @@ def _play(
     results = {}
     for (*_, gamma, _), members in itertools.groupby(policies, batch_of):
         batch = list(members)
-        played = simulate([policies[trial] for trial in batch], env, episodes, gamma, horizon)
+        players = [policies[trial] for trial in batch]
+        if pure := jax_env_of(env):
+            played = simulate_in_jit(players, pure, episodes, gamma, horizon)
+        else:
+            played = simulate(players, env, episodes, gamma, horizon)
         for row, trial in enumerate(batch):
             mean_return, discounted = float(played.returns[row].mean()), played.discounted_returns[row]
             result = results[trial] = {"mean_return": mean_return, "mean_discounted_return": float(discounted.mean())}
@@ -192,7 +202,8 @@ def _play(
             learner, state = learner_and_state(trial) or (None, None)
             # A critic works in the networks' units, so without its scaling there is no estimate in the user's.
             scaling = scaling_in((policies[trial], state))
-            if learner and learner.defines("critic") and gamma == learner.gamma and scaling:
+            knows_ends = not np.isnan(played.last_discounts[row]).any()
+            if learner and learner.defines("critic") and gamma == learner.gamma and scaling and knows_ends:
                 estimates = _critic_estimates(learner, state, scaling, *played.endpoints(row))
                 result["critic_estimate"] = scaling.reward_sign * float(np.mean(np.asarray(estimates, float)))
     return results

@@ -43,7 +43,7 @@ class Outcomes:
     first_actions: np.ndarray
     last_observations: np.ndarray
     last_discounts: np.ndarray
-    """The discount on a reward after the last step, or 0 if the episode terminated."""
+    """The discount on a reward after the last step, or 0 if the episode terminated, or NaN if that is unknown."""
 
     def endpoints(self, policy: int) -> list[np.ndarray]:
         """Return one policy's first observations and actions, and its last observations and discounts."""

@@ -1,7 +1,6 @@
 """These functions make a Gymnasium environment, and check that a log or a policy fits its spaces."""
 
 import math
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -15,35 +14,30 @@ from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
 from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.task_env import ENV_IDS
-from jaxrl_offline.errors import InputError, shortened
-from jaxrl_offline.user_code import NotImported
+from jaxrl_offline.envs.users_envs import jax_env_of, made_by, time_limits_in
+from jaxrl_offline.errors import InputError
+from jaxrl_offline.user_code import Named
 
 
 def make_env(env_id: str, max_steps: int | None = None) -> gym.Env:
-    """Make the environment with this Gymnasium id or task name. `max_steps` replaces its time limit."""
-    if not isinstance(env_id, str) or env_id.count(":") > 1:
-        raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1". Register your own first.')
+    """Make the environment with this name from `given_env` or `stored_env`. `max_steps` replaces its time limit."""
+    if pure := jax_env_of(env_id):
+        return pure.as_gymnasium(max_steps)
+    if isinstance(env_id, Named):
+        return made_by(env_id.code, max_steps)
+    if env_id.count(":") > 1:
+        raise InputError('Give the environment by its Gymnasium id, such as "Pendulum-v1", or as MODULE:NAME.')
     try:
         return gym.make(ENV_IDS.get(env_id.lower().replace("_", "-"), env_id), max_episode_steps=max_steps)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f'Environment "{env_id}" cannot be made: {error}') from None
 
 
-def check_imports_nothing(env_id: str) -> None:
-    """Refuse an id from a run's files that would make Gymnasium import a module, as `MODULE:Name-v0` does."""
-    module, colon, _ = env_id.partition(":")
-    if colon and module not in sys.modules:
-        raise NotImported(
-            f'The run\'s environment "{shortened(env_id)}" needs a module that a run never imports by itself. If you '
-            f"trust it, pass --import {shortened(module)} (in Python, import it first)."
-        )
-
-
 def time_limit_of(env_id: str) -> int | None:
     """Return the most steps that the environment gives an episode, or None if it has no limit."""
     with make_env(env_id) as env:
-        spec = env.spec
-    return spec.max_episode_steps if spec else None
+        limit = next(time_limits_in(env), None)
+    return limit._max_episode_steps if limit else None
 
 
 def step_limit(env_id: str) -> int:

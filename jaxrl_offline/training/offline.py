@@ -49,7 +49,7 @@ def train(
     first_seed: Seed | None = None,
     steps: Budget | None = None,
     sweep: dict[str, Any] | None = None,
-    env: str | None = None,
+    env: Any = None,
     rollout_every: Count | None = None,
     rollout_episodes: Count = RunSettings.rollout_episodes,
     score: Annotated[Score | None, UNCHECKED] = None,
@@ -76,7 +76,7 @@ def train(
         first_seed: The first seed, from which the others count up. By default 0.
         steps: The total that each trial should reach, not counting those of `init`. By default the learner's budget.
         sweep: A list of values for each of some of the learner's settings, such as `{"gamma": [0.9, 0.99]}`.
-        env: A Gymnasium id, for action bounds and rollouts.
+        env: Any environment that `rollout` takes, for action bounds and rollouts.
         rollout_every: The steps between rollouts in `env`, and between calls of `score`. By default there are none.
             With them, each trial's best state is kept for `Run.best`.
         rollout_episodes: The episodes in each of those rollouts.
@@ -173,14 +173,14 @@ def run_settings(source: Source | None, **given: Any) -> RunSettings:
         given["score"] = named_score(given["score"])
         if "rollout_every" not in given:
             raise InputError('A score needs the setting "rollout_every", the number of steps between its calls.')
+    if "env" in given or (source and source.defaults["env"]):
+        from jaxrl_offline.envs.users_envs import given_env, stored_env
+
+        given["env"] = stored_env(source.defaults["env"]) if source and "env" not in given else given_env(given["env"])
     if not source:
         if given.get("steps") == 0:
             raise InputError('Setting "steps" is 0, which leaves the networks untrained. Give at least 1, or --init.')
         return RunSettings(**given)
-    if "env" not in given and (env := source.defaults["env"]):
-        from jaxrl_offline.envs.spaces import check_imports_nothing
-
-        check_imports_nothing(env)
     return RunSettings(**source.defaults | given)
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 from pydantic import SkipValidation
@@ -67,7 +67,7 @@ class OnlineRun:
 @validating
 def train_online(
     learner: SkipValidation[Learner | None] = None,
-    env: str | None = None,
+    env: Any = None,
     *,
     out: SkipValidation[str | os.PathLike[str] | None] = None,
     init: Annotated[Init | None, UNCHECKED] = None,
@@ -95,7 +95,7 @@ def train_online(
     Args:
         learner: `DDPG`, `DQN`, or a learner of your own that sets `learns_online`. With `init`, any neural
             learner that learns values.
-        env: A Gymnasium id.
+        env: Any environment that `rollout` takes.
         out: The run's folder. If it already holds this run, the run is resumed or extended.
         init: A run or its folder, whose trained states and scaling the agents start from. Its learner, seeds and
             environment are then the defaults.

@@ -8,7 +8,7 @@ from typing import Any
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError, check_known, shortened
 from jaxrl_offline.learners import LEARNERS, Learner, learner_from_config
-from jaxrl_offline.settings import Budget, Count, Seed, TrialCount, parse_settings
+from jaxrl_offline.settings import Budget, CodeName, Count, Seed, TrialCount, parse_settings
 from jaxrl_offline.trials.safe_yaml import MAX_SIZE, parse_yaml
 from jaxrl_offline.user_code import is_reference, load
 
@@ -23,8 +23,8 @@ class RunSettings:
     """The first seed, from which the others count up."""
     steps: Budget | None = None
     """Total steps that each trial should reach; by default the learner's own budget. 0 is only for a warm start."""
-    env: str | None = None
-    """A Gymnasium id, for action bounds and rollouts."""
+    env: CodeName | None = None
+    """A Gymnasium id, or the `MODULE:NAME` of a factory or a JAX environment, for action bounds and rollouts."""
     log_every: Count | None = None
     """Steps in one compiled call and between rows of metrics; by default the learner's own choice."""
     checkpoint_every: Count = 5000
@@ -35,7 +35,7 @@ class RunSettings:
     """The steps between rollouts in `env`, and between calls of `score`; by default there are none."""
     rollout_episodes: Count = 10
     """The episodes in each of those rollouts."""
-    score: str | None = None
+    score: CodeName | None = None
     """The `MODULE:NAME` of a function that scores a policy, and then chooses each trial's best checkpoint."""
     sweep: dict[str, Any] | None = None
     """A list of values for each of some of the learner's settings. Every combination is trained with every seed. In a

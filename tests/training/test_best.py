@@ -68,6 +68,7 @@ def test_a_resumed_sweep_chooses_as_an_unbroken_one(tmp_path):
     assert steps_of(jo.restore(tmp_path, 4).best()) == [4] * 6
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_later_keeps_its_best_and_one_without_a_score_its_latest(caplog):
     run = train(learner=FRAGILE, score=scripted([1, 1, math.nan], [2, math.nan], [1, math.nan]))
     assert [trial.status for trial in run.trials] == ["ok", "failed", "ok"]
@@ -127,6 +128,7 @@ def test_the_return_that_chose_a_checkpoint_is_never_its_value(tracked):
         jo.compare(jo.restore(tracked).best(), episodes=0)
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_the_best_states_and_none_of_their_scores(tracked, tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays())
     line = ["--init", tracked, "--init-step", "best", "--data", tmp_path / "log.npz", "--out", tmp_path / "run"]
