@@ -56,6 +56,8 @@ def summary(
     in_order = [result for name in names for result in results[name].values()]
     improvements = [_pair(results[one], results[other], tasks) for one, other in _pairs(names, baseline)]
     notes += [*_trouble(in_order), *groups.notes, *_gaps(in_order, tasks)]
+    if at_best := [method.name for method in methods if method.settings.get("step") == "best"]:
+        notes.append(f"{shortened(', '.join(at_best))}: each trial is at its best step of training, not its last.")
     if not episodes:
         notes.append("Returns are those of the rollouts during training, which flatter a setting chosen by them.")
     if baseline is None and len(names) > MAX_METHODS:

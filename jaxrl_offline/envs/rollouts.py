@@ -110,7 +110,7 @@ def rollout(
         check_spaces(env, scaling, owner="the run")
         if record.settings.env not in (None, env):
             logger.warning("The run was trained for %s, and plays %s.", record.settings.env, env)
-        if record.settings.rollout_every and seed < record.settings.rollout_episodes:
+        if record.settings.env and record.settings.rollout_every and seed < record.settings.rollout_episodes:
             logger.warning("Training played these episodes too, so they flatter a checkpoint that was chosen by them.")
     objective = resolve_objective(subject, gamma, horizon, record.data.time_limit if record else None)
     horizon = objective.horizon or step_limit(env)

@@ -143,7 +143,7 @@ class Run:
             if trial in steps and failed_at:
                 logger.warning("Trial %d turned non-finite after its best step, by step %s.", trial, f"{failed_at:,}")
             elif trial not in steps and not failed_at:
-                logger.warning("Trial %d has had no finite score, so it stays at step %s.", trial, f"{self.step:,}")
+                logger.warning("Trial %d has had no finite score, so it stays at its latest step.", trial)
         # The steps take the place of `failed_at`, so that they too are divided among the groups.
         pairs = zip(*map(self._sweep.parts, (TrainState(best.state, best.step), self.progress)), strict=True)
         parts = [own.replace(state=where_chosen(own.failed_at != 0, own.state, last.state)) for own, last in pairs]
@@ -218,6 +218,8 @@ def one_policy(subject: Run | Policy, trial: int | None) -> Policy:
         return trials_and_policies(subject)[1][0]
     forget_traces_of_users_policies()
     policy = subject.policy(trial)
+    if step := subject.earlier_steps.get(trial or 0):
+        logger.info("Trial %d is used as it was at step %s.", trial or 0, f"{step:,}")
     if subject.trials[trial or 0].status == "diverged":
         logger.warning("Trial %d of %s has diverged, so do not trust its policy.", trial or 0, subject.learner.name)
     return policy

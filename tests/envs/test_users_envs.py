@@ -109,6 +109,26 @@ def test_a_jax_environment_gives_what_the_same_task_does_in_gymnasium(monkeypatc
     assert [estimate is None for estimate in estimates] == [False, True]
 
 
+class KeyedWalk(Walk):
+    def observation_space(self, params):
+        box = SimpleNamespace(low=-100, high=100, shape=(2,))
+        return SimpleNamespace(spaces={"when": SimpleNamespace(n=7), "at": box})
+
+    def seen(self, position, time):
+        return {"when": jnp.int32(time), "at": jnp.array([9, position], jnp.float32)}
+
+
+class BackFromTwo(jo.Policy):
+    def act(self, observation, key):
+        return (observation[1] >= 2).astype(int)
+
+
+def test_a_dictionary_is_flattened_in_the_order_of_a_logs_columns():
+    log = jo.collect(KeyedWalk, BackFromTwo(), episodes=1)
+    played = jo.rollout(BackFromTwo(), KeyedWalk, episodes=2)
+    assert played.mean_return.mean == log.rewards.sum() == 1 + 2 + 1.5 + 2.5 + 2 + 1.5
+
+
 def test_each_episode_and_step_has_random_numbers_of_its_own():
     env = Walk(), Params(max_steps_in_episode=3, edge=99.0, noise=1.0)
     (trial,) = jo.rollout(Fixed(0), env, episodes=4000).trials
@@ -150,6 +170,7 @@ def test_a_run_with_a_lambda_opens_resumes_and_asks_for_its_environment(tmp_path
     assert jo.rollout(jo.restore(tmp_path), gym_walk, episodes=1).mean_return.mean == tracked
 
 
+@pytest.mark.slow
 def test_a_factory_that_changes_as_it_is_called_is_one_task_in_a_study():
     made = []
     learners, logs = [TINY["fqi"], TINY["fqi"].replace(gamma=0.5)], {"walk": random_log()}
@@ -192,11 +213,13 @@ def test_what_cannot_be_played_is_refused(env, action, cause):
 
 
 @pytest.mark.filterwarnings("ignore:.*latest versioned")
+@pytest.mark.slow
 def test_a_class_is_not_taken_for_the_id_under_which_it_is_registered():
     log = jo.collect("tests.runs.probes:Drip", episodes=2)  # Gymnasium's Drip-v0, which has a time limit.
     assert jo.train(TINY["bc"], log, env=Drip, steps=1).record.settings.env.startswith("<Drip")
 
 
+@pytest.mark.slow
 def test_the_command_line_names_a_factory_which_a_runs_files_cannot(tmp_path, monkeypatch):
     (tmp_path / "walks.py").write_text(
         f"from {__name__} import Walk, gym_walk\npure = Walk()\ndef make():\n    return gym_walk()\n"

@@ -114,7 +114,11 @@ def test_rollouts_choose_and_every_output_names_the_steps(tracked, tmp_path):
     (compared,) = json_of("compare", tracked, "--step", "best", "--episodes", 2)["results"]
     assert [trial["step"] for trial in played] == [trial["step"] for trial in compared["trials"]] == steps
     assert [trial["mean_return"] for trial in played] == [trial["mean_return"] for trial in compared["trials"]]
-    assert len(jo.compare([best, tracked], episodes=2).methods) == 2
+    both = jo.compare([best, tracked], episodes=2)
+    assert {method.name for method in both.methods} == {"fqi step=best", "fqi"}
+    assert "fqi step=best: each trial is at its best step of training, not its last." in both.notes
+    result = command("export", tracked, "--step", "best", "--trial", 1, "--out", tmp_path / "policy.jax")
+    assert f"Trial 1 is used as it was at step {steps[1]}." in result.stderr
 
     result = command("report", tracked, "--step", "best", "--episodes", 2, "--out", tmp_path / "page.html")
     assert f"trial 2 at {steps[2]}." in result.stderr
@@ -178,6 +182,7 @@ def test_a_score_that_cannot_work_is_refused_at_once(settings, cause):
         train(**settings)
 
 
+@pytest.mark.slow
 def test_a_config_names_a_score_but_a_runs_files_cannot(tmp_path):
     np.savez(tmp_path / "log.npz", **random_arrays())
     line = ["train", *TINY_FQI, "--data", tmp_path / "log.npz", "--seeds", 3, "--out", tmp_path / "run"]
