@@ -46,7 +46,7 @@ from jaxrl_offline.learners import (
 from jaxrl_offline.learners.actor import ActorPolicy
 from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
 from jaxrl_offline.learners.neural import ActorCriticLearner, NeuralLearner, TargetNetworkLearner, TDLearner
-from jaxrl_offline.networks import Ensemble, Network, Trainable
+from jaxrl_offline.networks import CNN, Ensemble, Network, Trainable
 from jaxrl_offline.ope.estimators.base import Estimator, EstimatorResult
 from jaxrl_offline.ope.estimators.markov import MarkovEstimator
 from jaxrl_offline.ope.evaluation import evaluate
@@ -68,6 +68,7 @@ __all__ = [
     "BC",
     "BCQ",
     "BCQL",
+    "CNN",
     "CQL",
     "DDPG",
     "DQN",

@@ -71,7 +71,7 @@ def rebuild_module(description: Any) -> Any:
     if user_code.is_reference(description):
         description = {"module": description}
     if not (isinstance(description, dict) and isinstance(name := description.get("module"), str)):
-        raise ValueError("input should be a flax module, or its MODULE:NAME")
+        raise ValueError("input should be a flax module, cnn, or a module's MODULE:NAME")
     found = user_code.find(name)
     if isinstance(found, nn.Module):
         return user_code.remember(name, found)

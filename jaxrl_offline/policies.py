@@ -1,6 +1,7 @@
 """Rollouts, evaluation and deployment all call a policy through the protocol that this module defines."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrl_offline.data.io.formats import is_table
+from jaxrl_offline.data.io.formats import is_frame, is_table
+from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.observations.parts import Observations, parts_text, rows_by_name, unkeyed, with_images
 from jaxrl_offline.data.scaling import Scaling
+from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.pytree import PyTreeNode, annotation
@@ -131,15 +135,31 @@ class DensityPolicy(Policy):
         raise NotImplementedError
 
 
-def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Let a method of a policy that has a `scaling` also take named cells: a dictionary or a data frame.
+def as_observed(given: Any, scaling: Scaling) -> Observations | None:
+    """Return images, or an environment's dictionary or tuple, as the log holds them. Anything else gives None."""
+    if scaling.parts:
+        first = given[0] if isinstance(given, list) and given else given
+        if is_frame(first) or isinstance(first, str | os.PathLike):
+            raise InputError(
+                f"The policy takes {parts_text(scaling.parts)}, which a table cannot hold. Pass the arrays in Python, "
+                "to jo.predict or the policy's act, or export it."
+            )
+        return unkeyed(with_images(given, scaling.parts)[0])
+    has_text = scaling.schema and any(are_text(column.categories) for column in scaling.schema.columns)
+    return rows_by_name(given, column_names(scaling)) if isinstance(given, Mapping | tuple) and not has_text else None
 
-    Actions then come back as the log spelled them, which a JAX array cannot do for text.
+
+def takes_rows(gives_actions: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Let a method of a policy that has a `scaling` also take an environment's nested observation, or named cells.
+
+    For named cells, actions come back as the log spelled them, which a JAX array cannot do for text.
     """
 
     def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         def wrapper(policy: Any, observation: Any, *arguments: Any, **keywords: Any) -> Any:
+            if (observed := as_observed(observation, policy.scaling)) is not None:
+                return method(policy, observed, *arguments, **keywords)
             if not is_table(observation):
                 _check_array(policy, observation)
                 return method(policy, observation, *arguments, **keywords)

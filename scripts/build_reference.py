@@ -54,7 +54,7 @@ def api_page() -> Iterator[str]:
             (functions if callable(value) else others).append(row)
         elif issubclass(value, jo.Learner):
             (learners if value in LEARNERS.values() else bases).append(row)
-        elif dataclasses.is_dataclass(value) and not issubclass(value, (PyTreeNode, jo.Ensemble)):
+        elif dataclasses.is_dataclass(value) and not issubclass(value, (PyTreeNode, jo.Ensemble, jo.CNN)):
             records.append([*row, ", ".join(f"`{field.name}`" for field in dataclasses.fields(value))])
         else:
             others.append(row)

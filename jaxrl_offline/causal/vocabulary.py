@@ -78,6 +78,7 @@ class CodedLog:
         An episode's end at the `horizon` is coded as unknown: it is the clock's doing, and says nothing about the
         state.
         """
+        buffer.refuse_images("a latent POMDP", "Describe each frame by a few categories, or train iql on it.")
         _check_discrete(buffer)
         assert isinstance(buffer.action_space, Discrete)
         bounds = buffer.episode_bounds + np.arange(buffer.episodes + 1)

@@ -2,7 +2,7 @@
 
 import logging
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import chex
 import jax
@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxrl_offline.data.observations.frames import Frames
+from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Reading, Schema
@@ -79,11 +81,15 @@ class ReplayBuffer(PyTreeNode):
     """
 
     observations: HostOrDevice
-    """NaN marks an empty cell. If the log has a `schema`, that says what each number stands for."""
+    """NaN marks an empty cell. If the log has a `schema`, that says what each number stands for.
+
+    Images stay uint8 arrays of their own shape, in a dictionary if the observation has several parts."""
     actions: HostOrDevice
     rewards: HostOrDevice
     next_observations: HostOrDevice
-    """A row that ends an episode repeats its own observation here when the log holds no later one."""
+    """A row that ends an episode repeats its own observation here when the log holds no later one.
+
+    It is None in a log with images, which stores no frame twice: see `next_observations_at`."""
     terminated: HostOrDevice
     has_target: HostOrDevice
     """False only on time-out rows whose next observation was not logged."""
@@ -103,6 +109,8 @@ class ReplayBuffer(PyTreeNode):
     """By episode, the reward that came with its first observation, or NaN. It is evidence, and no part of a return."""
     final_observed: HostOrDevice | None = None
     """By episode, whether the observation after its last action was logged."""
+    frames: Frames | None = None
+    """In a log with images, where to find the next observations."""
     unlogged_labels: tuple[str, ...] = static(())
     part_of: str | None = static(None)
     """The fingerprint of the log from which `improve` took these episodes."""
@@ -155,6 +163,25 @@ class ReplayBuffer(PyTreeNode):
         """What messages call this log."""
         return self.path or "The data"
 
+    @property
+    def narrow(self) -> Self:
+        """The log with rows of numbers as observations, to compare them by. A short summary stands for any images."""
+        if self.frames is None:
+            return self
+        rows = {"observations": self.frames.summaries, "next_observations": self.frames.next_summaries}
+        return self.replace(**rows, scaling=self.scaling.narrow, frames=None)
+
+    def next_observations_at(self, rows: Any = slice(None)) -> Observations:
+        """Return the next observations of some rows, by default of all, in the form that `observations` has."""
+        if self.frames is not None:
+            return self.frames.following(self.observations, rows)
+        return _take(self.next_observations, rows) if isinstance(rows, jax.Array) else self.next_observations[rows]
+
+    def refuse_images(self, user: str, way_out: str) -> None:
+        """Refuse a log with images on behalf of `user`, which cannot take them."""
+        if self.frames is not None:
+            raise InputError(f"{self.name} has images, which {user} cannot use. {way_out}")
+
     @validating
     def split(self, share: Level, seed: Seed = 0) -> tuple["ReplayBuffer", "ReplayBuffer"]:
         """Split the log at random into two, keeping each episode and each group whole.
@@ -182,7 +209,7 @@ class ReplayBuffer(PyTreeNode):
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
         """Return the log with other rewards, scaled afresh."""
-        return self.replace(rewards=rewards, scaling=self.scaling.refit(self.observations, rewards))
+        return self.replace(rewards=rewards, scaling=self.scaling.refit(self.narrow.observations, rewards))
 
     def for_learners(self) -> Self:
         """Return the log without what only describes its file, for each of which `jit` would compile anew."""
@@ -219,7 +246,7 @@ class ReplayBuffer(PyTreeNode):
             steps = 1 + last - rows
 
         observations = self.scaling.standardize(_take(self.observations, rows))
-        following = self.scaling.standardize(_take(self.next_observations, last))
+        following = self.scaling.standardize(self.next_observations_at(jnp.asarray(last)))
         return Batch(
             observations=observations,
             actions=self.action_space.encode(_take(self.actions, rows)),
@@ -229,7 +256,7 @@ class ReplayBuffer(PyTreeNode):
             terminated=_take(self.terminated, last),
             has_target=_take(self.has_target, last),
             allowed=self.scaling.allowed(_take(self.observations, rows)),
-            next_allowed=self.scaling.allowed(_take(self.next_observations, last)),
+            next_allowed=self.scaling.allowed(self.next_observations_at(jnp.asarray(last))),
             later_rewards=later_rewards,
             steps=steps,
             next_actions=self.action_space.encode(_take(self.actions, last + 1)) if next_actions else None,
@@ -238,7 +265,7 @@ class ReplayBuffer(PyTreeNode):
 
     def _continues(self, rows: Int[Array, " batch"], later: Int[Array, "batch later"]) -> Bool[Array, "batch later"]:
         """Return whether each of the `later` rows carries on from the one before it."""
-        arrived, observed = _take(self.next_observations, later - 1), _take(self.observations, later)
+        arrived, observed = _take(self.narrow.next_observations, later - 1), _take(self.narrow.observations, later)
         # Rows can be missing within an episode, and an online agent's buffer marks no time-outs.
         unbroken = jnp.isclose(arrived, observed, rtol=1e-4, atol=1e-6, equal_nan=True).all(axis=-1)
         ongoing = ~_take(self.terminated, later - 1) & (later < self._ends(rows)[:, None])
@@ -305,16 +332,25 @@ def select_episodes(buffer: ReplayBuffer, chosen: np.ndarray) -> ReplayBuffer:
     """Return the flagged episodes, scaled afresh. Labels and bounds stay those of the whole log."""
     rows = np.repeat(chosen, buffer.episode_lengths)
     parts = {
-        name: array[flags]
+        name: take(array, flags)
         for names, flags in ((_BY_ROW, rows), (_BY_EPISODE, chosen))
         for name in names
         if (array := getattr(buffer, name)) is not None
     }
-    return buffer.replace(
-        **parts,
-        episode_bounds=np.append(0, buffer.episode_lengths[chosen].cumsum()).astype(np.int32),
-        scaling=buffer.scaling.refit(parts["observations"], parts["rewards"]),
-    )
+    if frames := buffer.frames:
+        kept, summaries = np.flatnonzero(rows), (frames.summaries[rows], frames.next_summaries[rows])
+        parts["frames"] = Frames.of(parts["observations"], *summaries, lambda at: buffer.next_observations_at(kept[at]))
+    bounds = np.append(0, buffer.episode_lengths[chosen].cumsum()).astype(np.int32)
+    return buffer.replace(**parts, episode_bounds=bounds).with_rewards(parts["rewards"])
+
+
+def observations_seen(buffer: ReplayBuffer, places: np.ndarray) -> Observations:
+    """Return the observation of each row in `places`, where the log's length plus i stands for row i's next one."""
+    are_next, found = places >= buffer.steps, take(jax.device_get(buffer.observations), places % buffer.steps)
+    following = buffer.next_observations_at(places[are_next] - buffer.steps)
+    for array, later in zip(jax.tree.leaves(found), jax.tree.leaves(following), strict=True):
+        array[are_next] = later
+    return found
 
 
 def unconfounded_part(buffer: ReplayBuffer, assume_unconfounded: bool) -> ReplayBuffer:
@@ -335,5 +371,5 @@ def sampling_units(buffer: ReplayBuffer) -> np.ndarray:
     return np.arange(buffer.episodes) if buffer.groups is None else np.unique_inverse(buffer.groups).inverse_indices
 
 
-def _take(column: HostOrDevice, rows: Array) -> Array:
-    return jnp.take(column, rows, axis=0, mode="clip")
+def _take(column: HostOrDevice, rows: Array) -> Any:
+    return jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), column)

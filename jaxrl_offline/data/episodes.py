@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import jax
 import numpy as np
 
-from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer, observations_seen
 from jaxrl_offline.data.hashing import row_hashes
+from jaxrl_offline.data.observations.parts import Observations
 from jaxrl_offline.data.outcomes import chance_of_repeats, repeats_text
 from jaxrl_offline.errors import InputError
 
@@ -100,7 +102,7 @@ def unexplained_repeats(buffer: ReplayBuffer) -> Iterator[tuple[float, str]]:
 def check_first_states(buffer: ReplayBuffer) -> None:
     """Refuse a log whose rows are out of order. It can train a learner, but does not show where episodes start."""
     inside = np.delete(np.arange(buffer.steps), buffer.last_rows)
-    jumps = ~rows_follow(buffer.observations, buffer.next_observations)[inside]
+    jumps = ~rows_follow(buffer.narrow.observations, buffer.narrow.next_observations)[inside]
     mostly_cut_off = time_limit(buffer) is None and 2 * (~buffer.terminated[buffer.last_rows[:-1]]).sum() > buffer.steps
     if jumps.sum() > 0.2 * jumps.size or mostly_cut_off:
         raise InputError(
@@ -139,7 +141,7 @@ def bellman_weights(buffer: ReplayBuffer) -> np.ndarray:
 class States:
     """The states of a log are its distinct observations, numbered from 0."""
 
-    observations: np.ndarray
+    observations: Observations
     """This holds the observation of each state."""
     current: np.ndarray
     """This holds each row's state."""
@@ -150,21 +152,21 @@ class States:
     def of(cls, buffer: ReplayBuffer) -> Self:
         """Number the distinct observations and next observations of a log."""
         # Adding 0 turns -0.0 into 0.0, so that equal observations have equal bits.
-        now, then = (row_hashes([rows + np.float32(0)]) for rows in (buffer.observations, buffer.next_observations))
+        narrow = buffer.narrow
+        now, then = (row_hashes([rows + np.float32(0)]) for rows in (narrow.observations, narrow.next_observations))
         hashes = np.concatenate([now, np.where(buffer.terminated, now, then)])
         _, examples, positions = np.unique(hashes, return_index=True, return_inverse=True)
-        rows, is_next = examples % buffer.steps, examples >= buffer.steps
-        observations = np.where(is_next[:, None], buffer.next_observations[rows], buffer.observations[rows])
-        return cls(observations, positions[: buffer.steps], positions[buffer.steps :])
+        return cls(observations_seen(buffer, examples), positions[: buffer.steps], positions[buffer.steps :])
 
     @property
     def count(self) -> int:
         """Return the number of states."""
-        return len(self.observations)
+        return len(jax.tree.leaves(self.observations)[0])
 
 
 def are_labels(buffer: ReplayBuffer) -> bool:
     """Return whether every column is categorical, or the observation is one whole number, such as a state's id."""
+    buffer = buffer.narrow
     if buffer.schema and all(column.categories for column in buffer.schema.observations):
         return True
     return buffer.scaling.width == 1 and not (buffer.observations % 1).any()

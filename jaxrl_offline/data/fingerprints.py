@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import jax
 import numpy as np
 from scipy.special import chdtr
 
@@ -28,7 +29,9 @@ _FINGERPRINTED = ("observations", "actions", "rewards", "next_observations", "te
 
 def fingerprint(buffer: ReplayBuffer) -> str:
     """Return a hash of the transitions, episode boundaries and any regimes, whatever file they came from."""
-    arrays = [*(getattr(buffer, name) for name in _FINGERPRINTED), buffer.episode_bounds]
+    arrays = [*(getattr(buffer.narrow, name) for name in _FINGERPRINTED), buffer.episode_bounds]
+    if buffer.frames is not None:
+        arrays += jax.tree.leaves(buffer.observations)
     if buffer.offline is not None:
         arrays += [buffer.offline, buffer.final_observed, buffer.first_rewards]
     return hash_arrays(array for array in arrays if array is not None)
@@ -36,7 +39,7 @@ def fingerprint(buffer: ReplayBuffer) -> str:
 
 def episode_hashes(buffer: ReplayBuffer, with_rewards: bool = True) -> np.ndarray:
     """Return a hash of each episode's observations and actions, in their order, and by default of its rewards."""
-    columns = [time_steps(buffer), buffer.observations, buffer.actions]
+    columns = [time_steps(buffer), buffer.narrow.observations, buffer.actions]
     return np.add.reduceat(row_hashes([*columns, buffer.rewards] if with_rewards else columns), buffer.first_rows)
 
 
@@ -137,7 +140,7 @@ class Sketch:
 
 def _chance_of_equal_observations(buffer: ReplayBuffer) -> float:
     """Estimate the chance that two observations are equal. Where none are, take their columns to be independent."""
-    rows = buffer.observations[:: -(-buffer.steps // UNIQUE_SAMPLE)]
+    rows = buffer.narrow.observations[:: -(-buffer.steps // UNIQUE_SAMPLE)]
     pairs = len(rows) * (len(rows) - 1)
 
     def equal_pairs(values: np.ndarray) -> int:

@@ -18,6 +18,7 @@ from jaxrl_offline.data.fingerprints import fingerprint
 from jaxrl_offline.data.io.loading import Data, as_buffer
 from jaxrl_offline.data.names import listed, numbered, plain_number, quoted
 from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.observations.parts import images_in
 from jaxrl_offline.data.outliers import PLACEHOLDERS, outliers_by_column
 from jaxrl_offline.data.schema import Column
 from jaxrl_offline.data.spaces import Discrete
@@ -44,8 +45,8 @@ def inspect(data: ReplayBuffer | Data) -> dict[str, Any]:
             - Size: `episodes`, `terminated`, `timed_out`, `steps`, `min_length`, `max_length`, `time_limit`, `groups`,
               `offline_episodes`, and `rows_without_target`, the time-outs whose next observation was not logged.
             - Undiscounted returns: `mean_return`, `min_return`, `max_return`, `mean_cost` and `minimize`.
-            - Spaces: `observation_size`, `observation_columns`, `categories`, `missing_cells`, `actions` and
-              `propensity_range`.
+            - Spaces: `observation_size`, `observation_columns`, `categories`, `missing_cells`, the shapes of any
+              `images`, `actions` and `propensity_range`.
             - How it was read: `columns` by role, `unused_columns`, `skipped`, `left_out` and `notes`.
             - `suspicious`: a sentence for each thing to check, such as a feature that leaks the reward.
             - `fingerprint`: a hash that tells this log from any other, whatever file it came from.
@@ -119,7 +120,8 @@ def _suspicious_features(buffer: ReplayBuffer) -> Iterator[str]:
     """Yield a sentence for each feature that is constant, mostly empty, like an id, or numerically odd."""
     width = buffer.scaling.width
     columns = buffer.schema.observations if buffer.schema else tuple(map(Column, numbered("obs", width)))
-    lowest, highest = np.fmin.reduce(buffer.observations), np.fmax.reduce(buffer.observations)
+    observations = buffer.narrow.observations
+    lowest, highest = np.fmin.reduce(observations), np.fmax.reduce(observations)
     if constant := [c.name for at, c in enumerate(columns) if lowest[at] == highest[at] and not c.has_gaps]:
         yield f"Constant, and therefore ignored: {listed(constant)}."
     if buffer.steps < MIN_ROWS:
@@ -128,7 +130,7 @@ def _suspicious_features(buffer: ReplayBuffer) -> Iterator[str]:
     rows = np.random.default_rng(0).permutation(buffer.steps)[:SAMPLE_ROWS]
     rewards = buffer.rewards[rows].astype(np.float64)
     for index, column in enumerate(columns):
-        values, name = buffer.observations[rows, index].astype(np.float64), quoted(column.name)
+        values, name = observations[rows, index].astype(np.float64), quoted(column.name)
         known = ~np.isnan(values)
         if known.mean() < 0.5:
             yield f"{name} is empty on {1 - known.mean():.0%} of the rows."
@@ -180,7 +182,8 @@ def _columns(buffer: ReplayBuffer) -> dict[str, Any]:
         "notes": list(buffer.reading.notes),
         "observation_columns": column_names(buffer.scaling),
         "categories": {column.name: list(column.categories) for column in columns if column.categories},
-        "missing_cells": schema.gap_counts(buffer.observations) if schema else {},
+        "missing_cells": schema.gap_counts(buffer.narrow.observations) if schema else {},
+        "images": {part.name: list(part.shape) for part in images_in(buffer.scaling.parts)},
     }
 
 

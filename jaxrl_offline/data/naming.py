@@ -1,12 +1,14 @@
 """The names of a log's observation and action columns. A log that came as arrays gets numbered ones."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_COLUMNS
 from jaxrl_offline.data.names import listed, matches, numbered, plain_number, quoted
+from jaxrl_offline.data.observations.parts import Parts
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Column, Labels, Schema
 from jaxrl_offline.data.spaces import Box
@@ -24,9 +26,14 @@ def action_names(scaling: Scaling) -> list[str]:
     return list(scaling.schema.actions) if scaling.schema and count > 1 else numbered("action", count)
 
 
-def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequence[str]) -> ReplayBuffer:
-    """Return the log with named observation columns. Those that match a pattern in `categorical` hold categories."""
-    if not categorical and list(names) == numbered("obs", len(names)):
+def with_columns(
+    buffer: ReplayBuffer, names: Sequence[str], categorical: Sequence[str], parts: Parts = ()
+) -> ReplayBuffer:
+    """Return the log with named observation columns. Those that match a pattern in `categorical` hold categories.
+
+    `parts` describe the observations of a log with images, whose scaling does not know them yet.
+    """
+    if not (categorical or parts) and list(names) == numbered("obs", len(names)):
         return buffer
     for pattern in categorical:
         if not any(matches(pattern, name) for name in names):
@@ -34,14 +41,14 @@ def with_columns(buffer: ReplayBuffer, names: Sequence[str], categorical: Sequen
                 f"--categorical names {quoted(pattern)}, but the observation's columns are {listed(names)}."
             )
     categories = {
-        name: _categories(buffer, index, name)
+        name: _categories(buffer.narrow, index, name)
         for index, name in enumerate(names)
         if any(matches(pattern, name) for pattern in categorical)
     }
     schema = schema_for(names, categories, action_names(buffer.scaling))
-    return buffer.replace(
-        scaling=Scaling.fit(buffer.observations, buffer.rewards, buffer.action_space, schema, buffer.scaling.minimize)
-    )
+    if parts := parts or buffer.scaling.parts:
+        schema = replace(schema or Schema((), tuple(action_names(buffer.scaling))), parts=parts)
+    return buffer.replace(scaling=buffer.scaling.replace(schema=schema)).with_rewards(buffer.rewards)
 
 
 def schema_for(names: Sequence[str], categories: Mapping[str, Labels], actions: Sequence[str]) -> Schema | None:

@@ -1,5 +1,6 @@
 """Scaling between the user's units and the networks'. It is fitted with the buffer and saved with the policy."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -8,8 +9,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxrl_offline.data.names import numbered
+from jaxrl_offline.data.observations.parts import Observations, Parts, images_in, to_columns, vectors_in, with_images
 from jaxrl_offline.data.outliers import outliers_by_column
-from jaxrl_offline.data.schema import Schema, codes_of
+from jaxrl_offline.data.schema import Column, Schema, codes_of
 from jaxrl_offline.data.spaces import ActionSpace, HostOrDevice
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.pytree import PyTreeNode
@@ -27,6 +30,7 @@ class Scaling(PyTreeNode):
     """A scaling maps observations, actions and rewards between the user's units and the networks'.
 
     Every log has one, and a policy carries that of its training log, so that it takes raw observations.
+    If they hold images, the statistics are those of the log's `narrow` rows, which start with the columns.
     """
 
     observation_mean: HostOrDevice
@@ -61,7 +65,8 @@ class Scaling(PyTreeNode):
         std = observations.std(axis=0, dtype=np.float64, where=counted)
         lowest, highest = np.fmin.reduce(observations), np.fmax.reduce(observations)
         categorical, marked = categorical_columns(schema), outliers_by_column(observations, lowest, highest)
-        outlier_columns = tuple(index for index in marked if index not in categorical)
+        named = len(schema.columns) if schema else observations.shape[1]
+        outlier_columns = tuple(index for index in marked if index < named and index not in categorical)
         for index in outlier_columns:
             others = observations[known[:, index] & ~marked[index], index].astype(np.float64)
             mean[index], std[index] = others.mean(), others.std()
@@ -96,8 +101,21 @@ class Scaling(PyTreeNode):
 
     @property
     def width(self) -> int:
-        """Return how many numbers a raw observation holds."""
+        """Return how many numbers a raw observation holds, or its summary if it has images."""
         return int(self.observation_mean.shape[-1])
+
+    @property
+    def parts(self) -> Parts:
+        """Return the arrays of an observation if it has images, and otherwise nothing."""
+        return self.schema.parts if self.schema else ()
+
+    @property
+    def narrow(self) -> Self:
+        """Return the scaling of the log's `narrow` rows, in which the images' summary is some more columns."""
+        if not (self.schema and self.parts):
+            return self
+        summary = tuple(map(Column, numbered("pixels", self.width - len(self.schema.columns))))
+        return self.replace(schema=replace(self.schema, observations=self.schema.observations + summary, parts=()))
 
     def standard_scores(self, observations: ArrayLike) -> Float[Array, "*batch width"]:
         """Return each number's z-score in its column. Outliers are compressed, but keep their order."""
@@ -108,12 +126,15 @@ class Scaling(PyTreeNode):
         compressed = jnp.clip(scores, -LINEAR_SCORES, LINEAR_SCORES) + jnp.sign(scores) * jnp.log1p(excess)
         return jnp.where(np.isin(np.arange(self.width), self.outlier_columns), compressed, scores)
 
-    def standardize(self, observations: ArrayLike) -> Float[Array, "*batch features"]:
+    def standardize(self, observations: Observations) -> Float[Array, "*batch features"]:
         """Turn raw observations into the features that networks see.
 
         Numeric features come first, then one-hot categories, then missing-value indicators. An empty cell or an unknown
-        category becomes the logged mean, which is 0.
+        category becomes the logged mean, which is 0. The pixels of any images come last, in [0, 1], with the channels
+        as the last axis.
         """
+        if self.parts:
+            return self._features_with_pixels(observations)
         values = jnp.atleast_1d(jnp.asarray(observations, jnp.float32))
         if values.shape[-1] != self.width:
             raise InputError(
@@ -139,7 +160,23 @@ class Scaling(PyTreeNode):
         if not (self.schema and self.schema.allowed):
             return None
         first = len(self.schema.observations)
-        return observations[..., first : first + self.action_space.size] == 1
+        rows = observations if isinstance(observations, np.ndarray) else jnp.asarray(observations)
+        return rows[..., first : first + self.action_space.size] == 1
+
+    def _features_with_pixels(self, observations: Observations) -> Float[Array, "*batch features"]:
+        assert self.schema
+        (arrays, batch), features = with_images(observations, self.parts), []
+        if width := len(self.schema.columns):
+            of_columns = self.replace(
+                observation_mean=self.observation_mean[..., :width],
+                observation_std=self.observation_std[..., :width],
+                schema=replace(self.schema, parts=()),
+            )
+            features.append(of_columns.standardize(to_columns(arrays, vectors_in(self.parts), batch)))
+        for part in images_in(self.parts):
+            pixels = jnp.moveaxis(arrays[part.key], -3, -1) if part.channels_first else jnp.asarray(arrays[part.key])
+            features.append(pixels.reshape(*batch, part.size).astype(jnp.float32) / 255)
+        return jnp.concatenate(features, axis=-1)
 
 
 def scaling_in(tree: Any) -> Scaling | None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxrl_offline.data.names import folded, loosely
+from jaxrl_offline.data.observations.parts import Parts, images_in
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Schema:
     """A schema says what each number of an observation stands for, in a log whose columns have names.
 
     An observation is one number for each of `observations`, NaN if empty, and then a 0 or 1 for each of `allowed`.
+    In a log with images it is the arrays of `parts`, of whose vectors `observations` are the columns.
     """
 
     observations: tuple[Column, ...]
@@ -54,6 +56,8 @@ class Schema:
     """In a table with regimes, this pairs each of `HISTORY_ROLES` that it has with its column."""
     first_step: int | None = None
     """In a table with regimes, this is the number from which every episode counts its steps, if they all do."""
+    parts: Parts = ()
+    """These are the arrays of an observation, if any of them is an image."""
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -62,17 +66,17 @@ class Schema:
 
     @property
     def features(self) -> int:
-        """Return how many inputs of a network the columns become."""
-        return sum(column.features for column in self.columns)
+        """Return how many inputs of a network the columns and any pixels become."""
+        return sum(column.features for column in self.columns) + sum(part.size for part in images_in(self.parts))
 
     def gap_counts(self, observations: np.ndarray) -> dict[str, int]:
         """Return the number of empty cells in each column that has some."""
-        counts = np.isnan(observations).sum(axis=0).tolist()
+        counts = np.isnan(observations[:, : len(self.columns)]).sum(axis=0).tolist()
         return {column.name: count for column, count in zip(self.columns, counts, strict=True) if count}
 
     def identity(self) -> list[Any]:
         """Return what two schemas must share for the same arrays to mean the same."""
-        return [[folded(column.name), column.categories] for column in self.columns]
+        return [[folded(column.name), column.categories] for column in self.columns] + list(self.parts)
 
 
 @dataclass(frozen=True)

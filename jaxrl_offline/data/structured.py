@@ -1,82 +1,103 @@
-"""Gymnasium observations, which may be nested, as flat rows with named columns."""
+"""The observations of a Gymnasium space, which may be nested, in the form that a log holds them."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import getitem
+from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_offline.data.limits import MAX_CATEGORIES, MAX_COLUMNS
-from jaxrl_offline.data.names import folded, natural_key, numbered
+from jaxrl_offline.data.limits import MAX_CATEGORIES
+from jaxrl_offline.data.names import numbered
+from jaxrl_offline.data.observations.parts import (
+    MIN_GREY_SIDE,
+    Observations,
+    Part,
+    by_key,
+    from_columns,
+    images_in,
+    library_of,
+    named_columns,
+    to_columns,
+    unkeyed,
+    vectors_in,
+)
 from jaxrl_offline.errors import InputError
-
-_Path = tuple[str | int, ...]
 
 
 class FlatObservations:
-    """This converts between the observations of a Gymnasium space and flat rows.
+    """This converts between the observations of a Gymnasium space and a log's.
 
-    Columns are named after their keys and sorted by name, so that a table of them reads back in the same order.
+    Those are flat rows, whose columns are named after their keys. If the space has images, they are its arrays
+    instead, with one dictionary in place of any nesting.
     """
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space, self._leaves = space, dict(_leaves(space, ()))
-        columns = [
-            (name, values)
-            for path, leaf in self._leaves.items()
-            for name, values in zip(
-                numbered("_".join(map(str, ("obs", *path))), _width(leaf)), _values(leaf), strict=True
-            )
-        ]
-        if len({folded(name) for name, _ in columns}) < len(columns):
-            raise InputError(f"The keys of the observation space {space} give two columns one name. Rename a key.")
-        self._order = np.array(sorted(range(len(columns)), key=lambda at: natural_key(columns[at][0])), int)
-        self.names = [columns[at][0] for at in self._order]
-        self.categories = {name: tuple(values) for name, values in columns if 2 < len(values) <= MAX_CATEGORIES}
+        self._nested = _nested_leaves(space)
+        self._leaves = by_key(self._nested)
+        self.parts = tuple(Part.of(key, leaf.shape, leaf.dtype, MIN_GREY_SIDE) for key, leaf in self._leaves.items())
+        self.has_images = bool(images_in(self.parts))
+        self.names = list(named_columns(vectors_in(self.parts))[0])
+        self.categories = {
+            name: tuple(values)
+            for part in vectors_in(self.parts)
+            for name, values in zip(numbered(part.name, part.size), _values(self._leaves[part.key]), strict=True)
+            if 2 < len(values) <= MAX_CATEGORIES
+        }
 
-    def refuse_images(self) -> None:
-        """Raise if the space holds images, or more features than a log may have."""
-        for leaf in self._leaves.values():
-            shape = leaf.shape or ()
-            pixels = leaf.dtype == np.uint8 and len(shape) == 2 and min(shape) >= 32
-            if len(shape) > 2 or pixels or len(self.names) > MAX_COLUMNS:
-                raise InputError(
-                    f"The observations hold arrays of shape {shape}. Images are not supported, nor are more than "
-                    f"{MAX_COLUMNS:,} features: turn them into a short vector first."
-                )
+    @property
+    def space(self) -> spaces.Space:
+        """Return the space of what `flatten` gives."""
+        if not self.has_images:
+            return spaces.Box(-np.inf, np.inf, (len(self.names),))
+        boxes = {
+            part.key: spaces.Box(0, 255, part.shape, np.uint8)
+            if part.is_image
+            else spaces.Box(-np.inf, np.inf, part.shape)
+            for part in self.parts
+        }
+        return boxes[""] if "" in boxes else spaces.Dict(dict(boxes))
+
+    @property
+    def bytes_per_step(self) -> int:
+        """Return what a step's observation and next observation take in a log."""
+        return 8 * len(self.names) + sum(part.size for part in images_in(self.parts))
 
     def mismatch(self, observations: Any, rows: int) -> str | None:
         """Say how stored observations differ from `rows` rows of the space, or return None if they fit."""
-        for path, leaf in self._leaves.items():
-            name = "_".join(map(str, ("obs", *path)))
-            try:
-                array = np.atleast_1d(reduce(getitem, path, observations))
-            except LookupError:
-                return f'"{name}" is missing'
-            if array.dtype.kind not in "biuf" or (len(array), array.size) != (rows, rows * _width(leaf)):
-                return f'"{name}" has shape {array.shape} and type {array.dtype}'
+        for part in self.parts:
+            if (array := self._arrays(observations).get(part.key)) is None:
+                return f'"{part.name}" is missing'
+            array = np.atleast_1d(array)
+            if array.dtype.kind not in "biuf" or (len(array), array.size) != (rows, rows * part.size):
+                return f'"{part.name}" has shape {array.shape} and type {array.dtype}'
         return None
 
-    def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """Return observations as float32 rows. `batch` is the shape of their leading axes."""
-        library = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(observations)) else np
-        with np.errstate(over="ignore"):  # Building a log refuses the infinities, and names their place.
-            parts = [
-                library.asarray(reduce(getitem, path, observations), np.float32).reshape(*batch, _width(leaf))
-                for path, leaf in self._leaves.items()
-            ]
-        return library.concatenate(parts, axis=-1)[..., self._order]
+    def flatten(self, observations: Any, batch: tuple[int, ...] = ()) -> Observations:
+        """Return observations as a log holds them. `batch` is the shape of their leading axes."""
+        arrays = self._arrays(observations)
+        if not self.has_images:
+            return to_columns(arrays, self.parts, batch)
+        cast = library_of(arrays).asarray
+        return unkeyed(
+            {part.key: cast(arrays[part.key], part.dtype).reshape(batch + part.shape) for part in self.parts}
+        )
 
-    def unflatten(self, rows: np.ndarray) -> Any:
-        """Return rows in the space's own structure, with arrays over time at its leaves."""
-        bounds = np.cumsum([_width(leaf) for leaf in self._leaves.values()])[:-1]
-        parts = iter(np.split(rows[:, np.argsort(self._order)], bounds, axis=1))
-        return _rebuilt(self._space, lambda leaf: next(parts).reshape(len(rows), *leaf.shape).astype(leaf.dtype))
+    def unflatten(self, observations: Observations) -> Any:
+        """Return a log's observations in the space's own structure, with arrays over time at its leaves."""
+        arrays = by_key(observations) if self.has_images else from_columns(observations, self.parts)
+
+        def rebuilt(node: Any, path: tuple[str, ...]) -> Any:
+            if isinstance(node, dict):
+                return {key: rebuilt(child, (*path, str(key))) for key, child in node.items()}
+            if isinstance(node, tuple):
+                return tuple(rebuilt(child, (*path, str(at))) for at, child in enumerate(node))
+            return arrays["_".join(path)].reshape(-1, *node.shape).astype(node.dtype)
+
+        return rebuilt(self._nested, ())
+
+    def _arrays(self, observations: Any) -> dict[str, Any]:
+        return by_key(_shaped_like(self._nested, observations))
 
 
 def action_kind(space: spaces.Space) -> str:
@@ -88,24 +109,25 @@ def action_kind(space: spaces.Space) -> str:
     raise InputError(f"The action space {space} is not supported. It must be a Discrete, or a Box of floats.")
 
 
-def _leaves(space: spaces.Space, path: _Path) -> Iterator[tuple[_Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _leaves(part, (*path, key))
-    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        yield path, space
-    else:
-        raise InputError(f"Observations of the kind {type(space).__name__} are not supported: they must be numbers.")
-
-
-def _rebuilt(space: spaces.Space, fill: Callable[[Any], np.ndarray]) -> Any:
+def _nested_leaves(space: spaces.Space) -> Any:
+    """Return a space's leaves in plain dictionaries and tuples."""
     if isinstance(space, spaces.Dict):
-        return {key: _rebuilt(part, fill) for key, part in space.spaces.items()}
-    return tuple(_rebuilt(part, fill) for part in space.spaces) if isinstance(space, spaces.Tuple) else fill(space)
+        return {key: _nested_leaves(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_nested_leaves, space.spaces))
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return space
+    raise InputError(f"Observations of the kind {type(space).__name__} are not supported: they must be numbers.")
 
 
-def _width(leaf: spaces.Space) -> int:
-    return math.prod(leaf.shape or ())
+def _shaped_like(nested: Any, observations: Any) -> Any:
+    """Return observations with the space's own nesting. An environment may give a list for a tuple, or the reverse."""
+    if isinstance(nested, dict):
+        present = [key for key in nested if isinstance(observations, Mapping) and key in observations]
+        return {key: _shaped_like(nested[key], observations[key]) for key in present}
+    if isinstance(nested, tuple):
+        return tuple(map(_shaped_like, nested, observations))
+    return list(observations) if isinstance(observations, tuple) else observations
 
 
 def _values(leaf: spaces.Space) -> list[range]:
@@ -117,4 +139,4 @@ def _values(leaf: spaces.Space) -> list[range]:
         ]
     if isinstance(leaf, spaces.Discrete):
         return [range(int(leaf.start), int(leaf.start) + int(leaf.n))]
-    return [range(0)] * _width(leaf)
+    return [range(0)] * math.prod(leaf.shape or ())

@@ -14,6 +14,7 @@ from pydantic import SkipValidation
 from jaxrl_offline.causal.policy import BeliefPolicy
 from jaxrl_offline.data.io.saving import appearing_whole, output_path
 from jaxrl_offline.data.naming import action_names, column_names
+from jaxrl_offline.data.observations.parts import Part, unkeyed
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Labels, codes_of
 from jaxrl_offline.data.spaces import Discrete
@@ -107,8 +108,12 @@ def _from_observations(policy: Policy, scaling: Scaling) -> tuple[Callable[..., 
         actions = policy.act(observations, jax.random.wrap_key_data(key, impl=GENERATOR))
         return _if_any_is_allowed(actions, observations, scaling)
 
-    observations = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {scaling.width}"), jnp.float32)
-    return act, {"observations": observations, "key": jax.ShapeDtypeStruct((2,), jnp.uint32)}
+    batch = jax.export.symbolic_shape("batch")
+    arrays = {
+        part.key: jax.ShapeDtypeStruct((*batch, *part.shape), part.dtype)
+        for part in scaling.parts or [Part("", (scaling.width,))]
+    }
+    return act, {"observations": unkeyed(arrays), "key": jax.ShapeDtypeStruct((2,), jnp.uint32)}
 
 
 def _from_histories(policy: Policy, scaling: Scaling) -> tuple[Callable[..., Array], dict[str, Any]]:
@@ -143,6 +148,8 @@ def _no_action(scaling: Scaling) -> int:
 
 
 def _layout(array: Any) -> dict[str, Any]:
+    if isinstance(array, dict):
+        return {"keys": {key: _layout(each) for key, each in array.items()}}
     return {"shape": [size if isinstance(size, int) else str(size) for size in array.shape], "dtype": array.dtype.name}
 
 

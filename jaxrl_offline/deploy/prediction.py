@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import SkipValidation
@@ -17,6 +18,7 @@ from jaxrl_offline.data.io.saving import output_path
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, matches
 from jaxrl_offline.data.naming import action_names
+from jaxrl_offline.data.observations.parts import Observations, Part, as_one_batch
 from jaxrl_offline.data.options import DataOptions, DateOrder, DecimalMark
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import HISTORY_ROLES
@@ -24,7 +26,7 @@ from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.deploy.beliefs import recommendations
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.policies import DiscretePolicy, Policy
+from jaxrl_offline.policies import DiscretePolicy, Policy, as_observed
 from jaxrl_offline.runs.run import Run, one_policy, scaling_of
 from jaxrl_offline.runs.verdicts import deployable_verdict
 from jaxrl_offline.settings import UNCHECKED, Seed, validating
@@ -58,8 +60,9 @@ def predict(
 
     Args:
         subject: A run or a trained policy.
-        data: A file, a frame, a dictionary of columns, or a list of files whose rows follow one another. A policy that
-            holds a belief also reads each episode's earlier rows.
+        data: A file, a frame, a dictionary of columns, or a list of files whose rows follow one another. It may also be
+            images, or an environment's dictionary observation, alone or in a batch. A policy that holds a belief also
+            reads each episode's earlier rows.
         trial: Which of a run's trials to use, if it has several.
         seed: Repeats a stochastic policy's draws: row i, from 0, uses `jax.random.fold_in(jax.random.key(seed), i)`. By
             default each call takes a fresh one.
@@ -102,8 +105,12 @@ def predict(
         for label, values in zip(policy.model.action_labels, rewards.T, strict=True):
             expected[f"expected_reward_{label}"] = pa.array(values, mask=np.isnan(values))
     else:
-        observations = NewRows(data, scaling, options).read_and_report()
-        check_fits_memory(4 * len(observations) * scaling.action_space.size, "The predictions take")
+        if (observed := as_observed(data, scaling)) is None:
+            observations = NewRows(data, scaling, options).read_and_report()
+        else:
+            observations = as_one_batch(observed, scaling.parts or (Part("", (scaling.width,)),))
+        rows = len(jax.tree.leaves(observations)[0])
+        check_fits_memory(4 * rows * scaling.action_space.size, "The predictions take")
         ((actions, probabilities),) = over_rows(_decision, [policy], [seed_key(used_seed)], observations)
     certain = probabilities is not None and (np.count_nonzero(probabilities, axis=1) == 1).all()
     metadata = {} if certain and seed is None else {"seed": str(used_seed)}
@@ -121,7 +128,7 @@ def _decision(policy: Policy, observation: Array, key: PRNGKeyArray) -> tuple[Ar
 
 
 def _columns(
-    scaling: Scaling, observations: np.ndarray, actions: np.ndarray, probabilities: np.ndarray | None
+    scaling: Scaling, observations: Observations, actions: np.ndarray, probabilities: np.ndarray | None
 ) -> dict[str, Any]:
     import pyarrow as pa
 

@@ -59,6 +59,7 @@ def collect(
     Returns:
         The log, with the propensities of its actions where those are defined.
     """
+    from jaxrl_offline.data.structured import FlatObservations
     from jaxrl_offline.envs.behaviour import Behaviour
     from jaxrl_offline.envs.recording import record
     from jaxrl_offline.envs.spaces import check_spaces, make_env
@@ -79,6 +80,8 @@ def collect(
     unit = "step" if steps else "episode"
     signals = deferred_signals() if destination else nullcontext(list[int]())
     with make_env(env, time_limit) as simulator, signals as stops:
+        if destination and FlatObservations(simulator.observation_space).has_images:
+            destination.check_holds_images()
         acting, regime = _policy_and_regime(policy, regime, simulator.unwrapped)
         behaviour = Behaviour(acting, simulator, noise, epsilon, seed)
         with progress_bar(progress, desc="collecting", total=steps or episodes, unit=unit) as bar:

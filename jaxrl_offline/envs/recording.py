@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.arrays import from_arrays
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
+from jaxrl_offline.data.observations.parts import check_width, concatenate, take
 from jaxrl_offline.data.structured import FlatObservations, action_kind
 from jaxrl_offline.envs.behaviour import Behaviour
 from jaxrl_offline.envs.stepper import Stepper
@@ -34,8 +36,8 @@ def record(
     Logging ends sooner once `is_stopped` says so. An episode that is then under way is cut off, as a time-out.
     """
     flat, kind = FlatObservations(env.observation_space), action_kind(env.action_space)
-    flat.refuse_images()
-    row_bytes = 4 * (2 * len(flat.names) + int(np.prod(env.action_space.shape or ())) + 4)
+    check_width(flat.parts)
+    row_bytes = flat.bytes_per_step + 4 * (int(np.prod(env.action_space.shape or ())) + 4)
     check_fits_memory((steps or episodes or 0) * row_bytes, "The log would take")
     may_never_end = not steps and not (env.spec and env.spec.max_episode_steps)
 
@@ -44,14 +46,14 @@ def record(
     while not last_step and episodes_done != episodes:
         # Seeded once, so that logs with neighbouring seeds share no episodes.
         stepper.reset({0: None if episodes_done else seed})
-        row, length, over = stepper.observations[0], 0, False
+        row, length, over = take(stepper.observations, 0), 0, False
         first_rewards.append(stepper.first_rewards().item())
         behaviour.start(row, first_rewards[-1])
         while not over:
             action, propensity = behaviour.choose(stepper.raw_observation(0))
             logged_action = np.array(action).ravel()  # A copy: some environments change the action in place.
             reward, terminated, truncated = (array.item() for array in stepper.step([action]))
-            next_row, length, steps_done = stepper.observations[0], length + 1, steps_done + 1
+            next_row, length, steps_done = take(stepper.observations, 0), length + 1, steps_done + 1
             last_step = steps_done == steps or is_stopped()
             over = terminated or truncated or last_step
             log.add(
@@ -90,7 +92,7 @@ class _Log:
 
     def __init__(self) -> None:
         self._rows: dict[str, list[Any]] = defaultdict(list)
-        self._blocks: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._blocks: dict[str, list[Any]] = defaultdict(list)
 
     def add(self, **cells: Any) -> None:
         for name, value in cells.items():
@@ -98,9 +100,9 @@ class _Log:
 
     def pack(self) -> None:
         for name, values in self._rows.items():
-            self._blocks[name].append(np.array(values))
+            self._blocks[name].append(jax.tree.map(lambda *cells: np.array(cells), *values))
         self._rows.clear()
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, Any]:
         self.pack()
-        return {name: np.concatenate(blocks) for name, blocks in self._blocks.items()}
+        return {name: concatenate(self._blocks.pop(name)) for name in list(self._blocks)}

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxrl_offline.data.observations.parts import concatenate, take
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.envs.spaces import check_actions, make_env
 from jaxrl_offline.envs.stepper import Stepper, env_actions
@@ -48,7 +49,7 @@ class Outcomes:
     def endpoints(self, policy: int) -> list[np.ndarray]:
         """Return one policy's first observations and actions, and its last observations and discounts."""
         ends = (self.first_observations, self.first_actions, self.last_observations, self.last_discounts)
-        return [array[policy] for array in ends]
+        return list(take(ends, policy))
 
 
 def simulate(
@@ -66,9 +67,9 @@ def simulate(
     return Outcomes(
         returns=returns,
         discounted_returns=discounted,
-        first_observations=np.concatenate([step.observations for step in firsts], axis=1),
+        first_observations=concatenate([step.observations for step in firsts], axis=1),
         first_actions=np.concatenate([step.actions for step in firsts], axis=1),
-        last_observations=np.concatenate(list(lasts.values()), axis=1),
+        last_observations=concatenate(list(lasts.values()), axis=1),
         last_discounts=discounts,
     )
 
@@ -93,8 +94,8 @@ def play(
 def _play_wave(policies: Policy, envs: list[gym.Env], seeds: Sequence[int]) -> Iterator[Step]:
     """Play each of the stacked policies on one episode for each seed. `envs` are ordered by policy, then episode."""
 
-    def by_policy(array: np.ndarray) -> np.ndarray:
-        return array.reshape(-1, len(seeds), *array.shape[1:])
+    def by_policy(arrays: Any) -> Any:
+        return jax.tree.map(lambda array: array.reshape(-1, len(seeds), *array.shape[1:]), arrays)
 
     stepper, space, seed_array = Stepper(envs), envs[0].action_space, np.asarray(seeds, np.int32)
     stepper.reset({index: seeds[index % len(seeds)] for index in range(len(envs))})

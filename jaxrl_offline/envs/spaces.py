@@ -9,6 +9,7 @@ from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io.arrays import with_action_bounds
 from jaxrl_offline.data.names import folded, listed, numbered
 from jaxrl_offline.data.naming import column_names, schema_for
+from jaxrl_offline.data.observations.parts import are_alike, check_width, parts_text
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
@@ -60,7 +61,12 @@ def action_space_of(env: gym.Env) -> ActionSpace:
 def observation_schema(env: gym.Env) -> tuple[int, Schema | None]:
     """Return how many numbers an observation holds, and what they stand for."""
     flat = FlatObservations(env.observation_space)
-    flat.refuse_images()
+    if flat.has_images:
+        raise InputError(
+            f"The environment's observations hold {parts_text(flat.parts)}, and online agents cannot learn from "
+            "images. Log episodes with collect, and train on them, with --init to go on from a run."
+        )
+    check_width(flat.parts)
     actions = numbered("action", math.prod(env.action_space.shape or ()))
     return len(flat.names), schema_for(flat.names, flat.categories, actions)
 
@@ -101,12 +107,16 @@ def check_actions(actions: np.ndarray, space: gym.Space) -> None:
 def _action_space_if_fitting(env_id: str, scaling: Scaling, owner: str) -> gym.Space:
     with make_env(env_id) as env:
         observations, space = env.observation_space, env.action_space
-    names, actions, schema = FlatObservations(observations).names, scaling.action_space.describe(), scaling.schema
+    flat = FlatObservations(observations)
+    names, actions, schema = flat.names, scaling.action_space.describe(), scaling.schema
 
     def mismatch(theirs: str, ours: str) -> InputError:
         return InputError(f"{env_id} has {theirs}, but {owner} has {ours}. Check that they belong together.")
 
-    if len(names) != scaling.width:
+    if flat.has_images or scaling.parts:
+        if not are_alike(flat.parts, scaling.parts):
+            raise mismatch(parts_text(flat.parts), parts_text(scaling.parts))
+    elif len(names) != scaling.width:
         raise mismatch(f"observations of shape {observations.shape or (len(names),)}", f"{scaling.width} features")
     if schema and (schema.allowed or any(are_text(column.categories) for column in schema.columns)):
         raise mismatch("observations that are plain numbers", "text categories or allowed columns")

@@ -5,35 +5,39 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import jax
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import create_empty_array
 
+from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.envs.task_env import first_reward
 
 
 class Stepper:
-    """A stepper advances several environments together, and gives their observations as flat rows.
+    """A stepper advances several environments together, and gives their observations as a log holds them.
 
     The caller starts each episode, with a seed of its own choice, so that no result depends on how episodes are
     batched. An environment stands idle until then, and again once its episode has ended. The caller closes them.
     """
 
-    observations: np.ndarray
+    observations: Observations
     """Each environment's latest observation. A reset or a step replaces this array, and never changes it."""
     playing: np.ndarray
     """For each environment, whether its episode is under way. It is replaced in the same way."""
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         flat = FlatObservations(envs[0].observation_space)
-        space = gym.spaces.Box(-np.inf, np.inf, (len(flat.names),))
+        space = flat.space
         # A plain array's columns are in order already, and batching casts it, so it takes the quicker way.
-        flatten = np.ravel if isinstance(envs[0].observation_space, gym.spaces.Box) else flat.flatten
+        is_plain = isinstance(envs[0].observation_space, gym.spaces.Box) and not flat.has_images
+        flatten = np.ravel if is_plain else flat.flatten
         makers = [partial(_Slot, env, flatten, space) for env in envs]
         self._vector = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED)
         self._slots: list[Any] = self._vector.envs
         self._ended: np.ndarray | None = None
-        self.observations = self._vector.reset(options={"idle": True})[0].copy()
+        self.observations = _copied(self._vector.reset(options={"idle": True})[0])
         self.playing = np.zeros(len(envs), bool)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
@@ -41,7 +45,7 @@ class Stepper:
         chosen = np.zeros_like(self.playing)
         chosen[list(seeds)] = True
         rows, _ = self._vector.reset(seed=list(map(seeds.get, range(len(chosen)))), options={"reset_mask": chosen})
-        self.observations, self.playing = rows.copy(), self.playing | chosen
+        self.observations, self.playing = _copied(rows), self.playing | chosen
         if self._ended is not None and not (self._ended & ~chosen).any():
             self._ended = None
 
@@ -54,7 +58,7 @@ class Stepper:
             self._vector.reset(options={"reset_mask": self._ended, "idle": True})
         taken = [action if playing else None for action, playing in zip(actions, self.playing.tolist(), strict=True)]
         rows, rewards, terminated, truncated, _ = self._vector.step(taken)
-        self.observations, self._ended = rows.copy(), None
+        self.observations, self._ended = _copied(rows), None
         if np.count_nonzero(ended := terminated | truncated):
             self._ended, self.playing = ended, self.playing & ~ended
         return rewards, terminated, truncated
@@ -78,11 +82,11 @@ class _Slot(gym.Env):
     Its `info` is dropped, as batching that is slow, and fails if its types change between steps.
     """
 
-    def __init__(self, env: gym.Env, flatten: Callable[[Any], np.ndarray], space: gym.spaces.Box) -> None:
+    def __init__(self, env: gym.Env, flatten: Callable[[Any], Observations], space: gym.Space) -> None:
         self.observation_space, self.action_space = space, env.action_space
         self.observation: Any = None
         self.first_reward = np.nan
-        self._env, self._flatten, self._row = env, flatten, np.zeros(space.shape, np.float32)
+        self._env, self._flatten, self._row = env, flatten, take(create_empty_array(space), 0)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not (options and options.get("idle")):
@@ -96,6 +100,10 @@ class _Slot(gym.Env):
         self.observation, reward, terminated, truncated, _ = self._env.step(action)
         self._row = self._flatten(self.observation)
         return self._row, reward, terminated, truncated, {}
+
+
+def _copied(observations: Observations) -> Observations:
+    return observations.copy() if isinstance(observations, np.ndarray) else jax.tree.map(np.copy, observations)
 
 
 def env_actions(actions: np.ndarray, space: gym.Space) -> Sequence[Any]:

@@ -120,6 +120,7 @@ def improve(
     """
     settings, folder = RunSettings(first_seed=seed, steps=steps), RunFolder.for_output(out)
     whole = as_buffer(data)
+    whole.refuse_images("improve", "Split it with data.split, train on one part, and evaluate on the other.")
     buffer = unconfounded_part(whole, assume_unconfounded).replace(offline=None, part_of=fingerprint(whole))
     objective = resolve_objective(None, gamma, horizon, time_limit(buffer))
     limit, minimize = _cost_limit(max_cost, buffer), buffer.scaling.minimize

@@ -61,6 +61,8 @@ class Learner(PyTreeNode, Generic[State]):
     """True if `train_online` may use the learner as an agent, which gathers its own data."""
     needs_whole_log: ClassVar[bool] = False
     """True if the learner cannot follow a log that grows during training."""
+    takes_images: ClassVar[bool] = False
+    """True if the learner can make sense of images, as a network with an encoder does."""
     kept_on_resume: ClassVar[tuple[str, ...]] = ()
     """The settings that `resolved` chooses at some cost. A resumed run takes them from its folder instead."""
     kept_on_warm_start: ClassVar[tuple[str, ...]] = ()
@@ -94,6 +96,9 @@ class Learner(PyTreeNode, Generic[State]):
                 f'{buffer.name} has {buffer.action_space.kind} actions, but "{self.name}" needs '
                 f"{' or '.join(self.action_kinds)} ones."
             )
+        if not self.takes_images:
+            own = "" if self.is_shipped() else " If yours encodes them, set takes_images = True."
+            buffer.refuse_images(f'"{self.name}"', f"Use a neural learner, such as iql.{own}")
         if self.bootstraps:
             check_bellman_targets(buffer, self.gamma)
             check_outlying_rewards(buffer)

@@ -32,7 +32,7 @@ class ClonedPolicy(LabelledPolicy):
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         """Return the classifier's probabilities of the allowed actions."""
         logits = self.classifier(self.scaling.standardize(observation))
-        return jax.nn.softmax(logits, where=self.scaling.allowed(jnp.asarray(observation)))
+        return jax.nn.softmax(logits, where=self.scaling.allowed(observation))
 
 
 class BCState(PyTreeNode):

@@ -41,7 +41,7 @@ class DiscreteBCQPolicy(GreedyPolicy):
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         """Return the best likely action's probability of 1, mixed with the clone's probabilities by `follow_log`."""
         logits = self.classifier(self.scaling.standardize(observation))
-        cloned = jax.nn.softmax(logits, where=self.scaling.allowed(jnp.asarray(observation)))
+        cloned = jax.nn.softmax(logits, where=self.scaling.allowed(observation))
         return (1 - self.follow_log) * super().probabilities(observation) + self.follow_log * cloned
 
     def scores(self, features: Float[Array, "*batch features"], allowed: Array | None) -> Float[Array, "*batch labels"]:

@@ -19,6 +19,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer, episodes_of
 from jaxrl_offline.data.episodes import check_bellman_targets, deadline, time_steps
+from jaxrl_offline.data.observations.parts import take
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.spaces import Discrete, HostOrDevice
 from jaxrl_offline.draws import seed_key
@@ -37,6 +38,8 @@ MIN_STEPS = 10_000
 USUAL_STEPS = 30_000
 """This is the budget that the default discount and target rate need on a log of long episodes."""
 MAX_DEFAULT_STEPS = 2_000_000
+BLOCK_FEATURES = 2**22
+"""A pass over the log holds at most this many features at once."""
 SLACK = 1.0
 """Values this far outside the possible range, in units of `value_scale`, still count as the fit's noise.
 
@@ -241,8 +244,8 @@ class FQE(NeuralLearner[FQEState]):
             observations = jnp.tile(scaling.standardize(observation), (len(actions), 1))
             return self.q_values(state.target_q, scaling, inputs, observations, actions, self.full_horizon).mean()
 
-        first_observations = jnp.asarray(buffer.observations)[buffer.first_rows]
-        values = jax.lax.map(first_value, (first_observations, inputs.first_actions), batch_size=4096)
+        firsts = take(jax.tree.map(jnp.asarray, buffer.observations), buffer.first_rows), inputs.first_actions
+        values = jax.lax.map(first_value, firsts, batch_size=rows_at_once(buffer, 4096))
         # Clipping each noisy value before the mean would bias it wherever values lie near an end, as with rare rewards.
         mean = jnp.average(values, weights=inputs.bootstrap_counts)
         low, high = inputs.extremes.return_range(self.gamma, self.full_horizon)
@@ -270,7 +273,7 @@ class FQE(NeuralLearner[FQEState]):
             batch, steps_left = self._timed_batch(seed_key(row), buffer, row[None])
             return self.bellman_errors(state, buffer, inputs, row[None], steps_left), batch.has_target
 
-        errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=4096)
+        errors, has_target = jax.lax.map(error, jnp.arange(buffer.steps), batch_size=rows_at_once(buffer, 4096))
         weights, unit = has_target[:, 0], buffer.scaling.reward_unit
         if inputs.bootstrap_counts is not None:
             weights *= jnp.repeat(inputs.bootstrap_counts, buffer.episode_lengths, total_repeat_length=buffer.steps)
@@ -304,6 +307,13 @@ class FQE(NeuralLearner[FQEState]):
         corrections = np.repeat(tails - through_the_log[buffer.last_rows + 1], buffer.episode_lengths)
         rows_left = np.repeat(buffer.episode_lengths, buffer.episode_lengths) - time_steps(buffer)
         return through_the_log[:-1] + gamma**rows_left * corrections
+
+
+def rows_at_once(buffer: ReplayBuffer, most: int) -> int:
+    """Return how many rows a pass over the log takes together: `most`, halved until their features fit a block."""
+    while most > 1 and most * buffer.observation_size > BLOCK_FEATURES:
+        most //= 2
+    return most
 
 
 def _required(inputs: FQEInputs | None) -> FQEInputs:

@@ -50,7 +50,7 @@ class GreedyPolicy(LabelledPolicy):
     @takes_rows()
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         """Return 1 for the best action and 0 for the others, or 0 for all where none is allowed."""
-        features, allowed = self.scaling.standardize(observation), self.scaling.allowed(jnp.asarray(observation))
+        features, allowed = self.scaling.standardize(observation), self.scaling.allowed(observation)
         return best_allowed(self.scores(features, allowed), allowed)
 
 

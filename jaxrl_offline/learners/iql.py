@@ -70,7 +70,7 @@ class ModePolicy(LabelledPolicy):
     @takes_rows()
     def probabilities(self, observation: ArrayLike) -> Float[Array, "*batch labels"]:
         """Return 1 for the likeliest action and 0 for the others, or 0 for all where none is allowed."""
-        allowed = self.scaling.allowed(jnp.asarray(observation))
+        allowed = self.scaling.allowed(observation)
         return best_allowed(self.actor(self.scaling.standardize(observation)), allowed)
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -15,11 +16,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import Batch, ReplayBuffer
 from jaxrl_offline.data.episodes import check_first_states
+from jaxrl_offline.data.observations.parts import images_in
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.learners.base import Learner, Metrics, State
 from jaxrl_offline.networks import MLP, Ensemble, Network, Trainable
 from jaxrl_offline.networks.encoders import EncoderSetting
+from jaxrl_offline.networks.images import CNN, ImagesAndColumns
 from jaxrl_offline.networks.network import Activation, map_networks
 from jaxrl_offline.networks.optimizers import AbsentOptimizer, FixedRateOptimizer, OptimizerSetting
 from jaxrl_offline.settings import EnsembleSize, NonNegative, Positive, Rate, ReturnSteps, Size, Widths, static
@@ -37,6 +40,8 @@ class NeuralLearner(Learner[State]):
     override it to add a term.
     """
 
+    takes_images: ClassVar[bool] = True
+
     learning_rate: Positive = 1e-3
     """The optimiser's learning rate."""
     hidden: Widths = static((256, 256))
@@ -48,7 +53,8 @@ class NeuralLearner(Learner[State]):
     layer_norm: bool = static(False)
     """Puts LayerNorm after each hidden layer of the critics, or of the only networks in a learner that clones."""
     encoder: EncoderSetting = static(None)
-    """A flax module from one observation's features to a vector. Each network starts with its own copy."""
+    """A flax module from one observation's features, or from one image, to a vector. Each network starts with its own
+    copy. On a log with images the default is `cnn`."""
     optimizer: OptimizerSetting = static(optax.adam)
     """A function from the learning rate to an optax transformation, such as `optax.adamw`."""
     weight_decay: NonNegative = 0.0
@@ -93,7 +99,7 @@ class NeuralLearner(Learner[State]):
             precision,
             activation=self.activation,
             layer_norm=normalized and self.layer_norm,
-            encoder=self.encoder,
+            encoder=self._encoder_for(buffer),
         )
 
     def trainable(self, model: Model, learning_rate: ArrayLike | None = None) -> Trainable[Model]:
@@ -131,6 +137,16 @@ class NeuralLearner(Learner[State]):
             weight_decay=self._decoupled_weight_decay,
             max_grad_norm=self.max_grad_norm,
         )
+
+    def _encoder_for(self, buffer: ReplayBuffer) -> nn.Module | None:
+        if images := images_in(buffer.scaling.parts):
+            return ImagesAndColumns(self.encoder or CNN(), tuple(part.image_shape for part in images))
+        if isinstance(self.encoder, CNN):
+            raise InputError(
+                f"learner.encoder is cnn, but the observations are {buffer.observation_size:,} features and no images. "
+                "Leave the setting out, or give the frames as uint8 arrays of shape (H, W, C)."
+            )
+        return self.encoder
 
     def _check_optimizer_at_hand(self) -> None:
         if isinstance(optimizer := getattr(self.optimizer, "function", self.optimizer), AbsentOptimizer):

@@ -15,6 +15,7 @@ from pydantic import PlainValidator
 from jaxrl_offline.descriptions import rebuild_module
 from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError, shortened
+from jaxrl_offline.networks.images import CNN, ImagesAndColumns
 
 _ROWS = "encoder_rows"
 _TRAINING_FLAGS = ("train", "training", "is_training")
@@ -24,6 +25,8 @@ _INFERENCE_FLAGS = ("deterministic", "use_running_average")
 def _as_module(value: Any) -> nn.Module | None:
     if isinstance(value, type) and issubclass(value, nn.Module):
         raise ValueError(f"input should be an instance, as in {value.__name__}()")
+    if isinstance(value, str) and value.lower() == "cnn":
+        return CNN()
     return value if value is None or isinstance(value, nn.Module) else rebuild_module(value)
 
 
@@ -56,9 +59,11 @@ class Encoder:
             if isinstance(vector, jax.Array) and vector.ndim and vector.shape[:-1] == example.shape[:-1]:
                 return encoder, dict(variables), vector.shape[-1]
             problems.append(f"gives the shape {jax.tree.map(jnp.shape, vector)}")
+        given = f"an observation's {features} features"
+        if isinstance(module, ImagesAndColumns):
+            module, given = module.encoder, f"an image of shape {module.shapes[0]}"
         raise InputError(
-            f"The encoder {type(module).__name__} must turn an observation's {features} features into one vector, but "
-            f"it {problems[0]}."
+            f"The encoder {type(module).__name__} must turn {given} into one vector, but it {problems[0]}."
         )
 
     def apply(

@@ -106,7 +106,7 @@ class OPEDataset:
     @cached_property
     def neighbours(self) -> Neighbours:
         """Return the index for nearest-neighbour searches."""
-        return Neighbours(self.buffer)
+        return Neighbours(self.buffer.narrow)
 
     @cached_property
     def cells(self) -> Cells | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxrl_offline.ope.dataset import OPEDataset
-from jaxrl_offline.ope.problem import NO_DENSITY, OPEProblem
+from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.results import Estimate
 from jaxrl_offline.ope.thresholds import (
     ALARM,
@@ -52,7 +52,7 @@ def too_little_data(dataset: OPEDataset) -> str | None:
 def trajectory_weights_refusal(problem: OPEProblem) -> str | None:
     """Refuse if the weights of whole episodes do not exist, or cannot carry a value."""
     if not problem.has_density:
-        return NO_DENSITY
+        return problem.no_weights
     # The last episode may have been cut by the end of logging, which says nothing about the task.
     weights, truncated = problem.weights, problem.dataset.truncated_discounts[:-1]
     if max(truncated.sum() / problem.data.episodes, weights.shares[:-1] @ truncated) > MAX_TRUNCATED:

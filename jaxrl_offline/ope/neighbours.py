@@ -126,6 +126,8 @@ class NeighbourRollouts:
     count: int
     time: np.ndarray
     observations: np.ndarray
+    places: np.ndarray
+    """Where the log holds the observation, as `observations_seen` takes it."""
     target_actions: np.ndarray
     """The policy's encoded action, or its probabilities."""
     actions: np.ndarray
@@ -155,7 +157,8 @@ def neighbour_rollouts(
         else int(np.clip(SEARCH_BUDGET // length, MIN_ROLLOUTS, MAX_ROLLOUTS))
     )
     episodes = rng.integers(buffer.episodes, size=count)
-    observations = buffer.observations[buffer.first_rows[episodes]]
+    places = buffer.first_rows[episodes]
+    observations = buffer.observations[places]
     target_actions = first_actions[episodes, rng.integers(first_actions.shape[1], size=count)]
 
     steps = []
@@ -164,11 +167,11 @@ def neighbour_rollouts(
         found = neighbours.match(observations, actions, rng)
         times = np.full(len(observations), time)
         flags = found.never_logged, found.not_logged_nearby
-        steps.append((times, observations, target_actions, actions, found.action_gaps, found.rows, *flags))
+        steps.append((times, observations, places, target_actions, actions, found.action_gaps, found.rows, *flags))
         rows = found.rows[~found.never_logged & ~buffer.terminated[found.rows]]
         if not rows.size:
             break
-        observations, target_actions = buffer.next_observations[rows], next_actions[rows]
+        observations, places, target_actions = buffer.next_observations[rows], buffer.steps + rows, next_actions[rows]
     return NeighbourRollouts(count, *(np.concatenate(column) for column in zip(*steps, strict=True)))
 
 

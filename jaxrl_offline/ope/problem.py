@@ -24,7 +24,9 @@ from jaxrl_offline.ope.support import Support, counted_support, history_support,
 from jaxrl_offline.ope.targets.target_policy import TargetPolicy
 from jaxrl_offline.ope.thresholds import ALARM
 
-NO_DENSITY = "The policy states no density of its continuous actions, so they cannot be weighed."
+_NO_DENSITY = "The policy states no density of its continuous actions, so they cannot be weighed."
+_NO_BEHAVIOUR_MODEL = "The log has no propensities, and they cannot be estimated from images. Log them, or use fqe."
+_NO_FEATURES = "This estimator fits values to fixed features, which cannot describe images. Use fqe, or wpdis."
 _MAX_LOG_RATIO = 100
 
 
@@ -96,8 +98,15 @@ class OPEProblem:
 
     @property
     def has_density(self) -> bool:
-        """Return whether the policy states the probability of an action, as every discrete one does."""
-        return self.target.log_probabilities is not None
+        """Return whether both policies give the probability of an action, so that there are importance weights."""
+        return self.no_weights is None
+
+    @property
+    def no_weights(self) -> str | None:
+        """Return why there are no importance weights, or None if there are."""
+        if self.target.log_probabilities is None:
+            return _NO_DENSITY
+        return _NO_BEHAVIOUR_MODEL if self.data.frames and self.behaviour.is_fitted else None
 
     @cached_property
     def ratios(self) -> Float[np.ndarray, " rows"]:
@@ -163,6 +172,11 @@ class OPEProblem:
         countable = self.dataset.cells and self.target.by_state
         return CountedModel(self.dataset, self.target.table) if countable and self.target.table is not None else None
 
+    @property
+    def has_value_model(self) -> bool:
+        """Return whether a value model applies to these observations. Of images, only those that repeat have one."""
+        return self.data.frames is None or self.count_model is not None
+
     # What diagnostics and intervals read
 
     @property
@@ -202,7 +216,7 @@ class OPEProblem:
         """Return rollouts of the target policy from neighbour to neighbour in the log."""
         horizon = self.horizon or math.inf
         reach = min(horizon, 3 * effective_horizon(self.gamma, horizon, self.data))
-        return neighbour_rollouts(self.data, self.dataset.neighbours, *self.target.actions, reach)
+        return neighbour_rollouts(self.data.narrow, self.dataset.neighbours, *self.target.actions, reach)
 
     @cached_property
     def support(self) -> Support:
@@ -233,8 +247,8 @@ class OPEProblem:
 
     @property
     def _log_ratios(self) -> np.ndarray:
-        if self.target.log_probabilities is None:
-            raise Refusal(NO_DENSITY)
+        if self.no_weights or self.target.log_probabilities is None:
+            raise Refusal(self.no_weights)
         return self.target.log_probabilities - self.behaviour.log_propensities
 
     @cached_property
@@ -242,6 +256,8 @@ class OPEProblem:
         """Fit the value model. A refusal is kept too, so that a fit that fails is not tried again."""
         if self.dataset.bellman_refusal:
             return Refusal(self.dataset.bellman_refusal)
+        if not self.has_value_model:
+            return Refusal(_NO_FEATURES)
         try:
             if self.count_model:
                 return self.count_model.fit()

@@ -27,6 +27,7 @@ from jaxrl_offline.ope.estimators.markov import history_refusal
 from jaxrl_offline.ope.nuisance.behaviour import BehaviourModel
 from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.targets.subjects import Subject, data_for, policies_of, targets_of
+from jaxrl_offline.policies import as_observed
 from jaxrl_offline.pytree import PyTreeNode, annotation
 from jaxrl_offline.runs.run import Objective, Run, one_policy, scaling_of
 from jaxrl_offline.runs.view import PolicyView
@@ -67,15 +68,18 @@ class QFunction(PyTreeNode, repr=False):
         """Return the value of each action at its observation. A single one of either goes with all of the other.
 
         Args:
-            observations: An array whose last axis holds the log's features, or a table's rows with named columns.
+            observations: An array whose last axis holds the log's features, images, an environment's dictionary, or
+                a table's rows with named columns.
             actions: The log's labels, or continuous actions in its units.
             time: How many steps of the episode have passed. It matters only under a finite horizon.
         """
-        if is_table(observations):
-            from jaxrl_offline.data.io.tables.new_rows import observations_of
+        if (observed := as_observed(observations, self.scaling)) is None:
+            if is_table(observations):
+                from jaxrl_offline.data.io.tables.new_rows import observations_of
 
-            observations = observations_of(observations, self.scaling)
-        features = self.scaling.standardize(_vectors(observations, self.scaling.width, "observations"))
+                observations = observations_of(observations, self.scaling)
+            observed = _vectors(observations, self.scaling.width, "observations")
+        features = self.scaling.standardize(observed)
         encoded, time = _encoded(actions, self.scaling.action_space), jnp.asarray(time, jnp.float32)
         shapes = features.shape[:-1], encoded.shape[:-1], time.shape
         if len(set(shapes) - {()}) > 1:

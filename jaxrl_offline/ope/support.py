@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import listed, quoted
+from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.data.schema import Schema, are_text
 from jaxrl_offline.data.spaces import Discrete
 from jaxrl_offline.ope.dataset import OPEDataset
@@ -74,7 +75,7 @@ def counted_support(dataset: OPEDataset, model: CountedModel, target: TargetPoli
     labels = (*buffer.action_space.user_labels, *target.unlogged_labels)
     places = [
         Unsupported(
-            observation_text(dataset.states.observations[cells.state[cell]], buffer.schema),
+            observation_text(take(dataset.states.observations, cells.state[cell]), buffer.schema),
             quoted(labels[absent[cell].argmax()]),
             min(float(shares[cell]), 1),
         )
@@ -115,7 +116,7 @@ def history_support(dataset: OPEDataset, target: TargetPolicy, weights: Trajecto
         return Support(0.0)
     row = shares.argmax()
     seen, label = (
-        observation_text(buffer.observations[row], buffer.schema),
+        observation_text(take(buffer.observations, row), buffer.schema),
         target.unlogged_labels[absent[row].argmax()],
     )
     return Support(min(float(shares.sum()), 1), [Unsupported(seen, quoted(label), float(shares[row]))])
@@ -132,8 +133,10 @@ def action_text(rollouts: NeighbourRollouts, step: int, buffer: ReplayBuffer, ta
     return listed(target.relied_on_labels(), 8).replace(", ", " or ") or "none of the logged ones"
 
 
-def observation_text(values: np.ndarray, schema: Schema | None) -> str:
+def observation_text(values: Observations, schema: Schema | None) -> str:
     """Return the start of an observation, as a message quotes it."""
+    if schema and schema.parts:
+        return "[an image]"
     if schema is None:
         return _brief(values)
     cells = []

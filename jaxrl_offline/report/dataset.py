@@ -1,5 +1,6 @@
 """This module words the summary that `inspect` gives of a log."""
 
+import math
 from typing import Any
 
 from jaxrl_offline.data.names import listed, quoted
@@ -10,7 +11,8 @@ _MAX_LISTED = 20
 
 def dataset_text(summary: dict[str, Any]) -> str:
     """Return a log's summary as labelled lines."""
-    width, features = len(summary["observation_columns"]), summary["observation_size"]
+    width, images = len(summary["observation_columns"]), summary["images"]
+    features = summary["observation_size"] - sum(map(math.prod, images.values()))
     sections = {
         "Episodes": ["{episodes:,} ({terminated:,} terminated, {timed_out:,} timed out or cut off)".format(**summary)],
         "Steps": [f"{summary['steps']:,}"],
@@ -18,7 +20,9 @@ def dataset_text(summary: dict[str, Any]) -> str:
         "Time limit": [str(summary["time_limit"] or "none evident, so the default horizon is infinite")],
         "Return": ["mean {mean_return:,.7g}, from {min_return:,.7g} to {max_return:,.7g}".format(**summary)],
         "Better": ["a lower return" if summary["minimize"] else "a higher return (for a lower one, pass --minimize)"],
-        "Observations": [f"{features:,} features" + (f" from {width:,} columns" if features != width else "")],
+        "Observations": [f"{features:,} features" + (f" from {width:,} columns" if features != width else "")]
+        * bool(width),
+        "Images": [f"{quoted(name)}: {' x '.join(map(str, shape))}, uint8" for name, shape in images.items()],
         "Categories": [f"{quoted(name)}: {listed(labels, 6)}" for name, labels in summary["categories"].items()],
         "Empty cells": [f"{count:,} in {quoted(name)}" for name, count in summary["missing_cells"].items()],
         "Actions": [_actions_text(summary["actions"])],

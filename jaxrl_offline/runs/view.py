@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import folded, listed, quoted
 from jaxrl_offline.data.naming import action_names, column_names
+from jaxrl_offline.data.observations.parts import are_alike, parts_text
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Schema, are_text, codes_of, translation
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
@@ -36,6 +37,11 @@ class PolicyView:
         if trained is None:
             return cls(buffer.action_space)
         ours, theirs = buffer.schema, trained.schema
+        if not are_alike(buffer.scaling.parts, trained.parts):
+            raise InputError(
+                f"{buffer.name} has {parts_text(buffer.scaling.parts)}, but the run has {parts_text(trained.parts)}. "
+                "Check that they belong together."
+            )
         same_kind = buffer.action_space.kind == trained.action_space.kind
         if not same_kind or (not (ours and theirs) and buffer.scaling.width != trained.width):
             raise InputError(
@@ -44,6 +50,8 @@ class PolicyView:
                 "Check that they belong together."
             )
         names = trained.action_space.names if isinstance(trained.action_space, Discrete) else None
+        if trained.parts:
+            return cls(_action_space(buffer, trained), action_names=names)
         if ours and theirs:
             return cls(_action_space(buffer, trained), *_by_name(buffer, ours, theirs, trained), names)
         if schema := ours or theirs:

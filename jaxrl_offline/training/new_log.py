@@ -44,7 +44,7 @@ def in_scaling(log: ReplayBuffer, trained: Scaling, source: str) -> ReplayBuffer
         rows = rows.replace(actions=rows.actions.astype(space.labels.dtype))
     else:
         _check_bounds(log, space, source)
-    _warn_of_other_statistics(rows, trained, source)
+    _warn_of_other_statistics(rows.narrow, trained.narrow, source)
     return rows.replace(scaling=trained)
 
 

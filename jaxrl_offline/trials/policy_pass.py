@@ -45,6 +45,7 @@ def over_rows(
     *shared: Any,
     progress: bool = False,
     block_rows: int | None = None,
+    picked: np.ndarray | None = None,
 ) -> list[Any]:
     """Call `function(policy, row, key, *shared)` for each policy and row.
 
@@ -56,12 +57,13 @@ def over_rows(
         shared: Pytrees that every call gets whole.
         progress: Whether to show a bar.
         block_rows: Fixes the size of blocks, which affects rounding. By default it suits the device and the policy.
+        picked: The rows to take, in order and with any repeats, which saves a copy of them. By default all.
 
     Returns:
         For each policy, the function's results as NumPy arrays with a leading row axis.
     """
-    numbers = np.arange(len(jax.tree.leaves(rows)[0]), dtype=np.int32)
-    return _in_blocks(OfRow(function), policies, keys, rows, numbers, shared, progress, block_rows)
+    numbers = np.arange(len(jax.tree.leaves(rows)[0] if picked is None else picked), dtype=np.int32)
+    return _in_blocks(OfRow(function), policies, keys, rows, numbers, shared, progress, block_rows, picked)
 
 
 def along_episodes(
@@ -112,7 +114,7 @@ class OfSequence(OfRow):
             memory = optax.tree.where(now.first, fresh, onward)
             return memory, OfRow(self.function)(policy, key, (memory, now.observation), number, shared)
 
-        return jax.lax.scan(step, policy.start(row.observation[0]), (row, number))[1]
+        return jax.lax.scan(step, policy.start(jax.tree.map(itemgetter(0), row.observation)), (row, number))[1]
 
 
 @partial(jax.jit, static_argnames=("work", "placement"))
@@ -132,6 +134,7 @@ def _in_blocks(
     shared: tuple[Any, ...],
     progress: bool = False,
     fixed_size: int | None = None,
+    picked: np.ndarray | None = None,
 ) -> list[Any]:
     """Do the work on each entry of `numbers`, which names one row or a sequence of them."""
 
@@ -150,7 +153,8 @@ def _in_blocks(
                 block = numbers[first : first + size]
                 if not fixed_size:  # The last block repeats its last entry, so that one compilation serves all.
                     block = block[np.minimum(np.arange(size), len(block) - 1)]
-                found = pass_block(work, trials, jax.tree.map(itemgetter(block), rows), block, whole, placement)
+                of_block = jax.tree.map(itemgetter(block if picked is None else picked[block]), rows)
+                found = pass_block(work, trials, of_block, block, whole, placement)
                 if joined is None:
                     joined = jax.tree.map(lambda part: np.empty((len(part), count, *part.shape[2:]), part.dtype), found)
                 for array, part in zip(jax.tree.leaves(joined), jax.tree.leaves(found), strict=True):

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jaxrl_offline.data.io import columns
-from jaxrl_offline.data.io.arrays import check_lengths
-from jaxrl_offline.data.io.flat_layout import end_to_end, keys_by_role
+from jaxrl_offline.data.io.flat_layout import end_to_end, keys_by_role, role_of
 from jaxrl_offline.data.io.formats import check_zip_method, reading_bytes
 from jaxrl_offline.data.limits import check_expansion, check_fits_memory
 from jaxrl_offline.errors import InputError
@@ -26,6 +25,7 @@ _BCQ_ROLES = {
     "not_done": "terminated",
 }
 _BCQ_PARTS = (*_BCQ_ROLES, "ptr")
+_MAY_HAVE_PARTS = ("observations", "next_observations")
 _D3RLPY_KEY = re.compile(r"num_episodes|(observations|actions|rewards|terminated)(_\d+){1,2}")
 
 
@@ -40,9 +40,10 @@ def read_hdf5(path: Path) -> dict[str, Any]:
             names = list(file)
         if "num_episodes" in names and "columns" in names:
             return _read_d3rlpy_dump(_read_datasets(file, [name for name in names if _D3RLPY_KEY.fullmatch(str(name))]))
-        keys = keys_by_role(names)
-        arrays = _read_datasets(file, list(keys.values()))
-        return {role: arrays[key] for role, key in keys.items()}
+        with reading_bytes():
+            names = [path for name in names for path in _paths_in(file, name)]
+        keys = _keys_with_parts(names)
+        return _by_role(keys, _read_datasets(file, list(keys)))
 
 
 def check_hdf5_size(file: Any, keys: Iterable[str]) -> None:
@@ -65,11 +66,13 @@ def read_npz(path: Path) -> dict[str, Any]:
         archive = zipfile.ZipFile(path)
     with archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        used = {role: members[key] for role, key in keys_by_role(members).items()}
+        keys = _keys_with_parts(list(members))
+        used = {key: members[key] for key in keys}
         for member in used.values():
             check_zip_method(member)
-        openers = {role: (member.filename, partial(archive.open, member)) for role, member in used.items()}
-        return _read_npy_files(openers, min(sum(each.compress_size for each in used.values()), path.stat().st_size))
+        openers = {key: (member.filename, partial(archive.open, member)) for key, member in used.items()}
+        stored = min(sum(each.compress_size for each in used.values()), path.stat().st_size)
+        return _by_role(keys, _read_npy_files(openers, stored))
 
 
 def bcq_prefix(path: Path) -> Path | None:
@@ -107,6 +110,38 @@ def read_bcq_buffer(prefix: Path) -> dict[str, Any]:
     if is_unfilled:  # Rows that were never written are left as zeros, and not as terminations.
         parts["not_done"][oldest:], oldest = False, 0
     return {role: np.roll(parts[part], -oldest, axis=0) for part, role in _BCQ_ROLES.items()}
+
+
+def _paths_in(file: Any, key: str) -> list[str]:
+    """Return the paths of the arrays in a group of observations, or else the key itself, unopened."""
+    import h5py
+
+    if role_of(key) not in _MAY_HAVE_PARTS or not isinstance(group := file[key], h5py.Group):
+        return [key]
+    inner: list[str] = []
+    group.visit(inner.append)
+    return [f"{key}/{path}" for path in inner if isinstance(group[path], h5py.Dataset)] or [key]
+
+
+def _keys_with_parts(keys: Sequence[str]) -> dict[str, str]:
+    """Return the role of each key that is to be read. The parts of a dictionary have keys such as "obs/camera"."""
+
+    def owner(key: str) -> str:
+        first = str(key).partition("/")[0]
+        return first if role_of(first) in _MAY_HAVE_PARTS and first not in keys else key
+
+    roles = {key: role for role, key in keys_by_role(dict.fromkeys(map(owner, keys))).items()}
+    return {key: roles[owner(key)] for key in keys if owner(key) in roles}
+
+
+def _by_role(roles: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, role in roles.items():
+        if part := key.partition("/")[2]:
+            found.setdefault(role, {})[part.replace("/", "_")] = arrays[key]
+        else:
+            found[role] = arrays[key]
+    return found
 
 
 def _read_datasets(file: Any, keys: Sequence[str]) -> dict[str, np.ndarray]:
@@ -156,19 +191,26 @@ def _read_d3rlpy_dump(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     def checked(key: str) -> np.ndarray:
         if key not in arrays:
             raise InputError(f'key "{key}" is missing, though "num_episodes" is {len(episodes):,}. Save it again.')
-        return columns.numbers(key, np.atleast_1d(arrays[key]))
+        array = np.atleast_1d(arrays[key])
+        return array if key.startswith("observations") and array.ndim > 2 else columns.numbers(key, array)
 
     by_episode = []
     for episode in episodes:
         keys = [f"rewards_{episode}", f"actions_{episode}", *(f"observations_{episode}{end}" for end in suffixes)]
         own = {key: checked(key) for key in keys}
-        check_lengths(own)
-        rewards, actions, *observations = (array.reshape(len(array), -1) for array in own.values())
+        columns.check_lengths(own)
+        rewards, actions, *observations = own.values()
+        rewards, actions = (array.reshape(len(array), -1) for array in (rewards, actions))
+        if any(array.ndim > 2 for array in observations):
+            seen = dict(zip(map(str, range(parts)), observations, strict=True)) if parts else observations[0]
+        else:
+            seen = np.hstack([array.reshape(len(array), -1) for array in observations])
         last = np.arange(len(rewards)) == len(rewards) - 1
         flags = {"terminated": last & checked(f"terminated_{episode}").any(), "truncated": last}
-        by_episode.append({"observations": np.hstack(observations), "actions": actions, "rewards": rewards} | flags)
+        by_episode.append({"observations": seen, "actions": actions, "rewards": rewards} | flags)
     return end_to_end(by_episode)
 
 
 def _size_of(shape: Sequence[int], dtype: np.dtype) -> int:
-    return math.prod(shape) * max(dtype.itemsize, 4)
+    """Return the bytes that an array takes in a log, where all but images become float32."""
+    return math.prod(shape) * (1 if len(shape) > 2 and dtype == np.uint8 else max(dtype.itemsize, 4))

@@ -12,6 +12,7 @@ from pydantic import SkipValidation
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.episodes import rows_follow
 from jaxrl_offline.data.io import columns
+from jaxrl_offline.data.io.nested import Nested
 from jaxrl_offline.data.io.stray_rows import RawRows
 from jaxrl_offline.data.options import ActionKind, DataOptions, EpisodeEnd, RewardKind
 from jaxrl_offline.data.outcomes import values_by_step
@@ -25,17 +26,18 @@ logger = logging.getLogger(__name__)
 
 # `columns` checks these, with messages that name the row.
 Values: TypeAlias = SkipValidation[ArrayLike]
+ObservationValues: TypeAlias = SkipValidation[ArrayLike | Mapping[str, Any]]
 
 
 @validating
 def from_arrays(
     *,
-    observations: Values,
+    observations: ObservationValues,
     actions: Values,
     rewards: Values,
     terminated: Values,
     truncated: Values | None = None,
-    next_observations: Values | None = None,
+    next_observations: ObservationValues | None = None,
     costs: Values | None = None,
     propensities: Values | None = None,
     regimes: Values | None = None,
@@ -55,7 +57,8 @@ def from_arrays(
     termination, and the rows after the last flag are kept as an episode that was cut off.
 
     Args:
-        observations: Finite numbers, of shape (steps, features) or (steps,).
+        observations: Finite numbers, of shape (steps, features) or (steps,); uint8 images, of shape (steps, H, W),
+            (steps, H, W, C) or (steps, C, H, W); or a dictionary of such arrays.
         actions: Whole-number labels or one-hot rows for discrete actions, or floats for continuous ones.
         rewards: One number for each step.
         terminated: Flags on the rows where an episode truly ends, after which nothing more is earned.
@@ -89,6 +92,8 @@ def from_arrays(
         costs=cost_kind,
         all_rows=all_rows,
     )
+    if nested := Nested.of(observations, next_observations):
+        observations, next_observations = nested.rows()
     arrays = _checked(observations, actions, rewards, terminated, truncated, next_observations, costs, propensities)
     kept, left_out = _decisions(arrays, options)
     logged_propensities = arrays.get("propensities")
@@ -119,6 +124,8 @@ def from_arrays(
         reading=Reading(left_out=left_out, notes=tuple(notes)),
     )
     buffer.reading.report(buffer.name)
+    if nested:
+        buffer = nested.restored(buffer, rows)
     if regimes is not None:
         buffer = buffer.replace(offline=_by_episode("regimes", columns.offline(regimes), buffer, kept))
     if first_rewards is not None:
@@ -175,16 +182,6 @@ def cut_at(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
     return ends | ((rows - episode_start + 1) % time_limit == 0)
 
 
-def check_lengths(arrays: Mapping[str, np.ndarray]) -> None:
-    """Refuse arrays that do not all have the same number of rows."""
-    (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items()]
-    for name, length in others:
-        if length != steps:
-            raise InputError(
-                f'"{name}" has {length:,} rows, but "{first_name}" has {steps:,}. Every array needs one row per step.'
-            )
-
-
 def with_action_bounds(buffer: ReplayBuffer, low: Any, high: Any, owner: str) -> ReplayBuffer:
     """Replace the bounds taken from the data by known ones. An infinite bound leaves the data's in place."""
     logged = buffer.action_space
@@ -235,7 +232,7 @@ def _checked(
         arrays["costs"] = columns.scalars("costs", costs, gaps=True)
     if propensities is not None:
         arrays["propensities"] = columns.propensities(propensities)
-    check_lengths(arrays)
+    columns.check_lengths(arrays)
     if (width := arrays.get("next_observations", observations).shape[1]) != observations.shape[1]:
         raise InputError(f'"next_observations" has {width} columns, but "observations" has {observations.shape[1]}.')
     return arrays

@@ -1,5 +1,6 @@
 """Check single arrays of a log, and convert them to the buffer's shapes and types."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from jaxrl_offline.errors import InputError
 
 def numbers(name: str, values: Any, gaps: bool = False) -> np.ndarray:
     """Return a finite numeric array with one row per step. With `gaps`, NaN may mark an empty cell."""
-    array = _array(name, values)
+    array = as_array(name, values)
     if array.dtype.kind not in "biuf":
         raise InputError(f'"{name}" holds values of type {array.dtype}, not real numbers.')
     if array.ndim == 0 or array.size == 0:
         raise InputError(f'"{name}" has shape {array.shape}. It needs one row per step, and at least one step.')
     if array.ndim > 2:
         raise InputError(
-            f'"{name}" has shape {array.shape}. Images and batches of episodes are not supported: '
-            "give one flat row per step."
+            f'"{name}" has shape {array.shape} and type {array.dtype}. Give one flat row per step, with episodes end '
+            "to end. Images must be uint8, from 0 to 255."
         )
     if array.dtype.kind == "f":
         usable = np.abs(array) <= np.finfo(np.float32).max
@@ -61,7 +62,7 @@ def flags(name: str, values: Any) -> np.ndarray:
 
 def propensities(values: Any) -> np.ndarray:
     """Return float64, because the density of an action with many dimensions can lie beyond float32."""
-    array = _array("propensities", values)
+    array = as_array("propensities", values)
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size != len(array):
         raise InputError(
             f'"propensities" has shape {array.shape} and type {array.dtype}, but needs one number per step.'
@@ -146,7 +147,18 @@ def actions_and_space(array: np.ndarray, kind: str | None) -> tuple[np.ndarray, 
     return actions, Discrete(labels)
 
 
-def _array(name: str, values: Any) -> np.ndarray:
+def check_lengths(arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuse arrays that do not all have the same number of rows."""
+    (first_name, steps), *others = [(name, len(array)) for name, array in arrays.items()]
+    for name, length in others:
+        if length != steps:
+            raise InputError(
+                f'"{name}" has {length:,} rows, but "{first_name}" has {steps:,}. Every array needs one row per step.'
+            )
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    """Return the values as an array, which is no copy if they are one already."""
     try:
         return np.asarray(values)
     except ValueError:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.io import columns
-from jaxrl_offline.data.io.arrays import array_keywords, check_lengths, from_arrays
+from jaxrl_offline.data.io.arrays import array_keywords, from_arrays
 from jaxrl_offline.data.naming import column_names, with_columns
+from jaxrl_offline.data.observations.parts import concatenate
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.errors import InputError
 
@@ -31,12 +33,17 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 _REQUIRED = ("observations", "actions", "rewards", "terminated")
 
 
+def role_of(key: str) -> str | None:
+    """Return the quantity that a key names, if any."""
+    return _ROLES.get(str(key).strip().lower().replace(" ", "_").replace("-", "_"))
+
+
 def keys_by_role(keys: Iterable[str]) -> dict[str, str]:
     """Return which of a file's keys holds each quantity. Other keys are never read."""
     present = list(keys)
     found: dict[str, str] = {}
     for key in present:
-        role = _ROLES.get(str(key).strip().lower().replace(" ", "_").replace("-", "_"))
+        role = role_of(key)
         if role in found:
             raise InputError(f'keys "{found[role]}" and "{key}" mean the same thing. Keep one of them.')
         if role:
@@ -66,19 +73,23 @@ def buffer_from_flat(arrays_by_role: Mapping[str, Any], options: DataOptions) ->
     return with_columns(buffer, column_names(buffer.scaling), options.categorical).replace(options=options)
 
 
-def end_to_end(episodes: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
+def end_to_end(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the arrays that every episode has, joined into the flat layout."""
     shared = [key for key in episodes[0] if all(key in episode for episode in episodes)]
     for number, episode in enumerate(episodes):
-        if unlike := [key for key in shared if episode[key].shape[1:] != episodes[0][key].shape[1:]]:
+        if unlike := [key for key in shared if _row_shapes(episode[key]) != _row_shapes(episodes[0][key])]:
             raise InputError(f"the {unlike[0]} of episode {number} have another width than episode 0's. Remove it.")
-    return {key: np.concatenate([episode[key] for episode in episodes]) for key in shared}
+    return {key: concatenate([episode[key] for episode in episodes]) for key in shared}
+
+
+def _row_shapes(arrays: Any) -> list[tuple[int, ...]]:
+    return [array.shape[1:] for array in jax.tree.leaves(arrays)]
 
 
 def _expert_archive_flags(episode_starts: Any, observations: Any, options: DataOptions) -> dict[str, np.ndarray]:
     """Return the end flags of a stable-baselines archive, which marks where episodes start but not why they ended."""
     if np.asarray(observations).dtype.kind in "SU":
-        raise InputError("its observations are the names of image files. Images are not supported.")
+        raise InputError("its observations are the names of image files. Read those, and give them to from_arrays.")
     if options.episode_end is None:
         raise InputError(
             "it does not say whether episodes really ended or were only cut off. Pass --episode-end terminal or "
@@ -96,7 +107,7 @@ def _d3rlpy_flags(terminals: Any, episode_terminals: Any, timeouts: Any) -> dict
     terminals = columns.flags("terminals", terminals)
     ends = columns.flags("episode_terminals", episode_terminals)
     timeouts = np.zeros_like(ends) if timeouts is None else columns.flags("timeouts", timeouts)
-    check_lengths({"terminals": terminals, "episode_terminals": ends, "timeouts": timeouts})
+    columns.check_lengths({"terminals": terminals, "episode_terminals": ends, "timeouts": timeouts})
     ends |= timeouts
     ends[-1] = True
     terminated = terminals & ends

@@ -68,7 +68,13 @@ def is_records(data: Any) -> bool:
     """Return whether `data` is a list with a dictionary for each row, and not with one of arrays for each log."""
     if not (isinstance(data, list) and data and isinstance(data[0], Mapping)):
         return False
-    return not data[0] or not all(getattr(cells, "ndim", 0) and len(cells) > 1 for cells in data[0].values())
+    return not data[0] or not _holds_only_arrays(data[0])
+
+
+def _holds_only_arrays(cells: Any) -> bool:
+    if isinstance(cells, Mapping):
+        return all(map(_holds_only_arrays, cells.values()))
+    return bool(getattr(cells, "ndim", 0) and len(cells) > 1)
 
 
 def is_several(data: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
@@ -12,6 +13,8 @@ from jaxrl_offline.data.io.overlap import check_no_overlap
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.names import folded, listed, plain_number
 from jaxrl_offline.data.naming import column_names
+from jaxrl_offline.data.observations.frames import Frames
+from jaxrl_offline.data.observations.parts import concatenate, parts_text
 from jaxrl_offline.data.scaling import Scaling
 from jaxrl_offline.data.schema import Column, Labels, Reading, Schema, are_text, translation
 from jaxrl_offline.data.spaces import ActionSpace, Box, Discrete
@@ -25,7 +28,10 @@ def joined(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
         return first
     for log in logs[1:]:
         _check_compatible(first, log)
-    check_fits_memory(sum(2 * log.observations.nbytes + log.actions.nbytes for log in logs), "The joined logs take")
+    arrays = jax.tree.leaves([(log.observations, log.next_observations, log.frames, log.actions) for log in logs])
+    check_fits_memory(sum(array.nbytes for array in arrays), "The joined logs take")
+    if first.frames is not None:
+        return _joined_with_images(logs)
 
     def stacked(name: str) -> np.ndarray | None:
         parts = [getattr(log, name) for log in logs]
@@ -66,7 +72,11 @@ def joined_files(logs: Sequence[ReplayBuffer], may_overlap: bool) -> ReplayBuffe
     if len(logs) > 1 and not may_overlap:
         check_no_overlap(whole, logs)
     seams = np.cumsum([log.episodes for log in logs])[:-1]
-    cut = [seam for seam, (log, after) in zip(seams, pairwise(logs), strict=True) if _continues_in(log, after)]
+    cut = [
+        seam
+        for seam, (log, after) in zip(seams, pairwise(logs), strict=True)
+        if _continues_in(log.narrow, after.narrow)
+    ]
     if not cut:
         return whole
     added = Reading(notes=(f"{len(cut):,} episode(s) go on in the next file, from the state where one file ends.",))
@@ -81,6 +91,24 @@ def joined_files(logs: Sequence[ReplayBuffer], may_overlap: bool) -> ReplayBuffe
         final_observed=None if whole.final_observed is None else np.delete(whole.final_observed, ends),
         reading=whole.reading.merged(added),
     )
+
+
+def _joined_with_images(logs: Sequence[ReplayBuffer]) -> ReplayBuffer:
+    whole, frames = joined([log.narrow for log in logs]), [log.frames for log in logs if log.frames]
+    next_rows, rows, others = [], 0, 0
+    for each in frames:
+        next_rows.append(each.next_rows + np.where(each.next_rows < 0, -others, rows).astype(np.int32))
+        rows, others = rows + len(each.next_rows), others + int((each.next_rows < 0).sum())
+    summaries = whole.observations, whole.next_observations
+    schema = logs[0].schema
+    assert whole.schema and schema
+    schema = replace(schema, observations=whole.schema.observations[: len(schema.observations)])
+    return whole.replace(
+        observations=concatenate([log.observations for log in logs]),
+        next_observations=None,
+        frames=Frames(np.concatenate(next_rows), concatenate([each.others for each in frames]), *summaries),
+        scaling=whole.scaling.replace(schema=schema),
+    ).with_rewards(whole.rewards)
 
 
 def _continues_in(log: ReplayBuffer, after: ReplayBuffer) -> bool:
@@ -112,6 +140,8 @@ def _check_compatible(first: ReplayBuffer, other: ReplayBuffer) -> None:
     def refuse(cause: str) -> InputError:
         return InputError(f"{first.name} cannot be joined with {other.path or 'the other log'}: {cause}")
 
+    if first.scaling.parts != other.scaling.parts:
+        raise refuse(f"one has {parts_text(first.scaling.parts)}, the other {parts_text(other.scaling.parts)}.")
     ours, theirs = column_names(first.scaling), column_names(other.scaling)
     if list(map(folded, ours)) != list(map(folded, theirs)):
         raise refuse(f"one has the columns {listed(ours)}, the other {listed(theirs)}. Give both the same.")

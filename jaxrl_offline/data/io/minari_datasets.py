@@ -1,5 +1,6 @@
 """Minari datasets, read and written through the minari library."""
 
+import inspect
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,7 @@ from jaxrl_offline.data.io.formats import read_lazily, reading_bytes
 from jaxrl_offline.data.io.saving import appearing_whole
 from jaxrl_offline.data.limits import check_fits_memory
 from jaxrl_offline.data.naming import with_columns
+from jaxrl_offline.data.observations.parts import check_width, concatenate, take
 from jaxrl_offline.data.options import DataOptions
 from jaxrl_offline.data.schema import Reading
 from jaxrl_offline.errors import InputError
@@ -38,8 +40,8 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
         storage = storages.read(folder)
         total_steps, total_episodes = int(storage.total_steps), int(storage.total_episodes)
     flat, kind = FlatObservations(storage.observation_space), action_kind(storage.action_space)
-    flat.refuse_images()
-    check_fits_memory(4 * total_steps * 2 * len(flat.names))
+    check_width(flat.parts)
+    check_fits_memory(total_steps * flat.bytes_per_step)
     if total_episodes < 1:
         raise InputError("it holds no episodes.")
     if (file := folder / "main_data.hdf5").is_file():
@@ -51,11 +53,13 @@ def read_minari(folder: Path, options: DataOptions) -> ReplayBuffer:
         terminations = np.ravel(episode["terminations"]).astype(bool)
         steps, end = len(terminations), int(terminations.argmax()) + 1
         if terminations[end - 1 :].all() and not options.all_rows:
-            own = {key: values[:end] for key, values in own.items()} | {"terminated": terminations[:end]}
+            own = take(own, slice(end)) | {"terminated": terminations[:end]}
             own["truncated"], steps, after_the_end = own["terminated"], end, after_the_end + steps - end
         episodes.append(own)
         early_flags += bool(terminations[: steps - 1].any() or np.any(episode["truncations"][: steps - 1]))
-    buffer = from_arrays(**end_to_end(episodes), **array_keywords(options, kind))
+    arrays = end_to_end(episodes)
+    episodes.clear()  # Frees the frames before the log copies them.
+    buffer = from_arrays(**arrays, **array_keywords(options, kind))
     doubts = [f"{early_flags:,} episode(s) go on after a flagged end. Only their last flag counts."] * bool(early_flags)
     if kind == buffer.action_space.kind == "continuous":
         space = storage.action_space
@@ -76,7 +80,7 @@ def write_minari(buffer: ReplayBuffer, folder: Path, dataset_id: str, env: Any) 
     with appearing_whole(folder.absolute()) as draft:  # minari cannot size a relative folder.
         draft.mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            draft / "data", env.observation_space, env.action_space, _storable(env.spec), data_format="hdf5"
+            draft / "data", env.observation_space, env.action_space, _storable(env.spec), **_lossless(minari)
         )
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
         storage.update_episodes(_episode_buffers(buffer, env))
@@ -120,7 +124,7 @@ def _check_size(path: Path) -> None:
         check_hdf5_size(file, keys)
 
 
-def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]:
+def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, Any]:
     steps = len(episode["rewards"])
     if not steps:
         raise InputError(f"episode {episode['id']} has no steps. Remove it.")
@@ -134,8 +138,8 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
         )
     observations, last = flat.flatten(episode["observations"], (steps + 1,)), np.arange(steps) == steps - 1
     arrays = {
-        "observations": observations[:-1],
-        "next_observations": observations[1:],
+        "observations": take(observations, slice(-1)),
+        "next_observations": take(observations, slice(1, None)),
         "actions": np.reshape(episode["actions"], (steps, -1)),
         "rewards": np.ravel(episode["rewards"]),
         "terminated": last & bool(episode["terminations"][-1]),
@@ -146,6 +150,12 @@ def _episode_arrays(episode: dict[str, Any], flat: Any) -> dict[str, np.ndarray]
     if "regime" in infos and not np.isin(np.ravel(infos["regime"]).astype(str), ["offline", "online"]).all():
         del infos["regime"]
     return arrays | {plural: np.ravel(infos[role])[-steps:] for role, plural in PLURALS.items() if role in infos}
+
+
+def _lossless(minari: ModuleType) -> dict[str, Any]:
+    """Return the settings of a new dataset. Versions of minari that have the choice store images as JPEG by default."""
+    has_choice = "jpeg_encoding" in inspect.signature(minari.dataset.minari_storage.MinariStorage.new).parameters
+    return {"data_format": "hdf5"} | ({"jpeg_encoding": False} if has_choice else {})
 
 
 def _storable(spec: Any) -> Any:
@@ -171,7 +181,9 @@ def _episode_buffers(buffer: ReplayBuffer, env: Any) -> Iterable[Any]:
         if "regime" in infos:
             infos["regime"] = infos["regime"].astype(bytes)
         yield minari_library().data_collector.EpisodeBuffer(
-            observations=flat.unflatten(np.vstack([buffer.observations[rows], buffer.next_observations[last]])),
+            observations=flat.unflatten(
+                concatenate([take(buffer.observations, rows), buffer.next_observations_at([last])])
+            ),
             actions=buffer.actions[rows].reshape(-1, *space.shape).astype(space.dtype),
             rewards=buffer.rewards[rows].astype(np.float64),
             terminations=buffer.terminated[rows],

@@ -29,6 +29,7 @@ def check_no_overlap(
         ids: For each log, a number for each episode's id. By default, that is the episode's position.
         named: Whether the ids are names, which two logs do not share merely because both count from the start.
     """
+    whole = whole.narrow
     hashes = episode_hashes(whole) if whole.offline is None else episode_hashes(whole) + whole.offline
     bounds = np.cumsum([0, *(log.episodes for log in logs)])
     names = [log.path or f"log {at + 1}" for at, log in enumerate(logs)]

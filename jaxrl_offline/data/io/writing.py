@@ -14,6 +14,7 @@ from jaxrl_offline.data.io import minari_datasets
 from jaxrl_offline.data.io.formats import HDF5_SUFFIXES, table_format
 from jaxrl_offline.data.io.saving import appearing_whole, check_room, output_path
 from jaxrl_offline.data.naming import action_names, column_names
+from jaxrl_offline.data.observations.parts import by_key
 from jaxrl_offline.errors import InputError
 
 _HDF5_ARRAY_BYTES = 4096
@@ -51,6 +52,11 @@ class Destination:
             raise InputError(f"{destination.path} exists already. Choose another --out, or remove it first.")
         return destination
 
+    def check_holds_images(self) -> None:
+        """Refuse a format that has no place for images."""
+        if not self.minari_id and table_format(self.path):
+            raise InputError(f"{self.path}: a table cannot hold images. Give a name that ends in .h5, or a Minari id.")
+
     def write(self, buffer: ReplayBuffer, env: Any) -> None:
         """Write a log of `env`, which must hold only numbers, and every next observation."""
         if self.minari_id:
@@ -68,8 +74,10 @@ class Destination:
 
 def _check_room_for_hdf5(buffer: ReplayBuffer, path: Path, arrays: int) -> None:
     """Make sure of the room first, because HDF5 may crash the process when a write fails."""
-    numbers = buffer.observations.size + buffer.actions.size + 4 * buffer.steps
-    check_room(path, 12 * numbers + (arrays + 4) * _HDF5_ARRAY_BYTES)
+    observed = sum(
+        array.size * (2 if array.dtype == np.uint8 else 12) for array in jax.tree.leaves(buffer.observations)
+    )
+    check_room(path, observed + 12 * (buffer.actions.size + 4 * buffer.steps) + (arrays + 4) * _HDF5_ARRAY_BYTES)
 
 
 def _id_of_folder(path: Path) -> str:
@@ -103,8 +111,9 @@ def _write_hdf5(buffer: ReplayBuffer, path: Path) -> None:
     import h5py
 
     with appearing_whole(path) as draft, h5py.File(draft, "w") as file:
-        for name in ("observations", "actions", "rewards", "next_observations"):
-            file[name] = getattr(buffer, name)
+        for name, seen in (("observations", buffer.observations), ("next_observations", buffer.next_observations_at())):
+            file.update({f"{name}/{key}" if key else name: array for key, array in by_key(seen).items()})
+        file.update(actions=buffer.actions, rewards=buffer.rewards)
         for role, values in optional_columns(buffer).items():
             file[PLURALS[role]] = values.astype(bytes) if role == "regime" else values
         file.update(terminals=buffer.terminated, timeouts=_truncated(buffer))

@@ -1,9 +1,9 @@
 """FQE as an estimator: the fit of each policy and of its bootstrap refits, and the reasons not to believe a fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Array
 from pydantic import InstanceOf
 
-from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.buffer import ReplayBuffer, observations_seen
 from jaxrl_offline.data.episodes import time_steps
 from jaxrl_offline.data.limits import size_text, usable_memory
 from jaxrl_offline.errors import InputError
-from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState
+from jaxrl_offline.learners.fqe import FQE, FQEInputs, FQEState, rows_at_once
 from jaxrl_offline.learners.return_range import discounted_steps, effective_horizon
 from jaxrl_offline.ope import diagnostics
 from jaxrl_offline.ope.estimators.base import EstimatorResult
@@ -87,7 +87,7 @@ class FQEEstimator(MarkovEstimator):
 
     def reason_for_no_interval(self, problem: OPEProblem) -> str | None:
         """Return the reason of `marginal_dr` where weights exist, since refits share the log's blind spots."""
-        if not problem.has_density:
+        if not (problem.has_density and problem.has_value_model):
             return diagnostics.unsupported_actions(problem)
         robust = MarginalDR().run(problem).estimate
         return diagnostics.unsupported_actions(problem) or robust.refused or robust.withheld
@@ -201,7 +201,7 @@ class FQEFit:
         """
         probes = self._probes(problem.rollouts)
         rows, buffer = problem.rollouts.rows[probes.steps], self.buffer.for_learners()
-        errors = np.asarray(self.fqe.bellman_errors(self.state, buffer, self.inputs, rows, probes.steps_left))
+        errors = np.asarray(_bellman_errors(self.fqe, self.state, buffer, self.inputs, rows, probes.steps_left))
         terms = probes.has_target * errors * probes.length / PROBES * buffer.scaling.reward_unit
         # A row's noise is the same however often the rollouts pass it.
         total, noise = terms.sum() - (value - self.readings[self.step]), np.linalg.norm(np.bincount(rows, terms))
@@ -221,7 +221,11 @@ class FQEFit:
     def _saturated(self, rollouts: NeighbourRollouts, horizon: float) -> str | None:
         """Refuse values at an end of the possible range, unless the rewards logged there would keep them there."""
         steps, steps_left, has_target, length = self._probes(rollouts)
-        visited = rollouts.observations[steps], rollouts.target_actions[steps], rollouts.rows[steps]
+        visited = (
+            observations_seen(self.buffer, rollouts.places[steps]),
+            rollouts.target_actions[steps],
+            rollouts.rows[steps],
+        )
         values, targets, ends, width = jax.device_get(
             _values_and_targets(self.fqe, self.state, self.buffer, self.inputs, *visited, steps_left, horizon)
         )
@@ -393,6 +397,25 @@ def _values_and_targets(
 ) -> tuple[Array, Array, tuple[Array, Array], Array]:
     """Return values, the Bellman targets of the rows that stand in for them, their range, and a finite width for it."""
     ends, scaling = inputs.extremes.return_range(fqe.gamma, steps_left), buffer.scaling
-    values = fqe.q_values(state.target_q, scaling, inputs, scaling.standardize(observations), actions, steps_left)
+
+    def of_block(observations: Array, actions: Array, rows: Array, steps_left: Array) -> tuple[Array, Array]:
+        values = fqe.q_values(state.target_q, scaling, inputs, scaling.standardize(observations), actions, steps_left)
+        return values, fqe.targets(state, buffer, inputs, rows, steps_left)
+
+    values, targets = _in_blocks(of_block, buffer, observations, actions, rows, steps_left)
     low, high = inputs.extremes.return_range(fqe.gamma, jnp.minimum(fqe.full_horizon, 3 * horizon))
-    return jnp.clip(values, *ends), fqe.targets(state, buffer, inputs, rows, steps_left), ends, high - low
+    return jnp.clip(values, *ends), targets, ends, high - low
+
+
+@jax.jit
+def _bellman_errors(
+    fqe: FQE, state: FQEState, buffer: ReplayBuffer, inputs: FQEInputs, rows: Array, steps_left: Array
+) -> Array:
+    return _in_blocks(partial(fqe.bellman_errors, state, buffer, inputs), buffer, rows, steps_left)
+
+
+def _in_blocks(function: Callable[..., Any], buffer: ReplayBuffer, *probes: Any) -> Any:
+    """Apply a function to arrays over the probes, in as many blocks as the size of an observation calls for."""
+    size = rows_at_once(buffer, PROBES)
+    blocks = jax.tree.map(lambda array: array.reshape(-1, size, *array.shape[1:]), probes)
+    return jax.tree.map(jnp.ravel, jax.lax.map(lambda block: function(*block), blocks))

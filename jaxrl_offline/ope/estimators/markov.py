@@ -9,7 +9,7 @@ from jaxrl_offline.ope import diagnostics
 from jaxrl_offline.ope.estimators.base import Estimator, EstimatorResult
 from jaxrl_offline.ope.estimators.importance_sampling import WDR
 from jaxrl_offline.ope.intervals import Allowances
-from jaxrl_offline.ope.problem import NO_DENSITY, OPEProblem
+from jaxrl_offline.ope.problem import OPEProblem
 from jaxrl_offline.ope.results import Refusal
 from jaxrl_offline.ope.thresholds import (
     MAX_GAP_FROM_WDR,
@@ -73,7 +73,7 @@ class MarginalDR(MarkovEstimator):
 
     def model_refusal(self, problem: OPEProblem) -> str | None:
         """Refuse a policy that states no density."""
-        return None if problem.has_density else NO_DENSITY
+        return problem.no_weights
 
     def estimate(self, problem: OPEProblem) -> EstimatorResult:
         """Return the mean over episodes of the first value plus the occupancy-weighted Bellman errors."""
@@ -134,7 +134,7 @@ class LSTD(_DirectMethod):
 
     def model_refusal(self, problem: OPEProblem) -> str | None:
         """Refuse a policy without a density, unless the user named this estimator."""
-        return NO_DENSITY if self.needs_density and not problem.has_density else super().model_refusal(problem)
+        return problem.no_weights if self.needs_density and not problem.has_density else super().model_refusal(problem)
 
 
 def history_refusal(problem: OPEProblem) -> str | None:

@@ -37,7 +37,7 @@ class Basis(PyTreeNode):
     @classmethod
     def of(cls, dataset: OPEDataset) -> Self:
         """Draw as many features as the log's size can bear."""
-        buffer, rng, space = dataset.buffer, np.random.default_rng(0), dataset.buffer.action_space
+        buffer, rng, space = dataset.buffer.narrow, np.random.default_rng(0), dataset.buffer.action_space
         blocks = space.size + 1 if isinstance(space, Discrete) else 2
         size = min(
             int(dataset.within.sum()) // (ROWS_PER_FEATURE * blocks), MAX_PAIR_FEATURES // blocks, MAX_STATE_FEATURES
@@ -65,7 +65,7 @@ class Basis(PyTreeNode):
 
     def of_rows(self, dataset: OPEDataset, rows: np.ndarray) -> np.ndarray:
         """Return the state features of some rows of the log, in float64."""
-        observations, times = dataset.buffer.observations, dataset.time
+        observations, times = dataset.buffer.narrow.observations, dataset.time
         blocks = [self.of_states(observations[block], times[block]) for block, _ in blocks_of(rows)]
         return np.vstack(blocks, dtype=np.float64)[: len(rows)]
 

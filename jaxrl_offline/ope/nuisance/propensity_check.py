@@ -109,7 +109,7 @@ def _stratifications(dataset: OPEDataset, rows: np.ndarray) -> Iterator[tuple[st
             yield "among rows with like propensities, ", np.digitize(chance, np.arange(0.1037, 1, 0.2))
         earlier = np.where(dataset.time > 0, np.roll(dataset.actions, 1) + 1, 0)
         yield "given the action before, ", earlier[rows]
-    for name, column in zip(column_names(buffer.scaling)[:MAX_COLUMNS], buffer.observations.T, strict=False):
+    for name, column in zip(column_names(buffer.scaling)[:MAX_COLUMNS], buffer.narrow.observations.T, strict=False):
         values = column[rows]
         known = np.sort(values[~np.isnan(values)])
         edges = np.unique(known)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.names import listed, plain_number, quoted
+from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.data.schema import are_text
 from jaxrl_offline.data.spaces import Box, Discrete
 from jaxrl_offline.errors import InputError
@@ -22,7 +24,7 @@ def function_target(function: Callable[[Any], Any], dataset: OPEDataset) -> Targ
     """Make a target by calling a function from one observation to an action, or to probabilities."""
     buffer, space = dataset.buffer, dataset.buffer.action_space
     if isinstance(space, Box):
-        going_on = dataset.states.observations[dataset.states.following]
+        going_on = take(dataset.states.observations, dataset.states.following)
         following, first = (
             _continuous_actions(function, buffer, space, rows) for rows in (going_on, first_observations(buffer))
         )
@@ -31,7 +33,7 @@ def function_target(function: Callable[[Any], Any], dataset: OPEDataset) -> Targ
     columns = {label: index for index, label in enumerate(space.user_labels)}
     states, cells, drawn = dataset.states, [], False
     for state, visits in enumerate(np.bincount(states.current, minlength=states.count)):
-        seen = _as_given(buffer, states.observations[state])
+        seen = _as_given(buffer, take(states.observations, state))
         shares = _probabilities(answer := function(seen), space)
         if visits > 1 and not isinstance(answer, Mapping) and np.size(answer) == 1:  # A bare action may be a draw.
             draws = np.unique_counts([function(seen) for _ in range(DRAWS * visits)])
@@ -47,10 +49,10 @@ def function_target(function: Callable[[Any], Any], dataset: OPEDataset) -> Targ
     return replace(target, drawn=drawn)
 
 
-def _as_given(buffer: ReplayBuffer, row: np.ndarray) -> Any:
-    """Return a table's row as a dictionary of its cells, with None for an empty one, or else the array."""
+def _as_given(buffer: ReplayBuffer, row: Observations) -> Any:
+    """Return a table's row as a dictionary of its cells, with None for an empty one, or else the arrays."""
     if not (buffer.schema and buffer.reading.used):
-        return row.copy()
+        return jax.tree.map(np.copy, row)
     cells: dict[str, Any] = {}
     for column, value in zip(buffer.schema.columns, row, strict=True):
         words = column.categories if are_text(column.categories) else None
@@ -86,9 +88,10 @@ def _cell(value: np.floating) -> int | float:
 
 
 def _continuous_actions(
-    function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: np.ndarray
+    function: Callable[[Any], Any], buffer: ReplayBuffer, space: Box, observations: Observations
 ) -> np.ndarray:
-    answers = [np.ravel(function(_as_given(buffer, row))) for row in observations]
+    rows = range(len(jax.tree.leaves(observations)[0]))
+    answers = [np.ravel(function(_as_given(buffer, take(observations, row)))) for row in rows]
     if stray := [answer for answer in answers if answer.shape != (space.size,) or answer.dtype.kind not in "biuf"]:
         raise InputError(f"The function gave {stray[0]}, but the log's actions are {space.size} number(s).")
     encoded = np.asarray(space.encode(np.array(answers, np.float32)))

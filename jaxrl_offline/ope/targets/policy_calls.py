@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_offline.data.buffer import ReplayBuffer
 from jaxrl_offline.data.hashing import hash_arrays
+from jaxrl_offline.data.observations.parts import take
 from jaxrl_offline.data.spaces import ActionSpace, Discrete
 from jaxrl_offline.draws import is_key, seed_key
 from jaxrl_offline.errors import InputError
@@ -69,7 +70,10 @@ def program_hash(policies: Sequence[Policy], buffer: ReplayBuffer, view: PolicyV
     """
     if has_memory(policies[0]):
         return None
-    observation, digest = view.observations(buffer.observations[:1])[0], hashlib.sha256(repr(view).encode())
+    observation, digest = (
+        take(view.observations(take(buffer.observations, [0])), 0),
+        hashlib.sha256(repr(view).encode()),
+    )
     # Unlike a lowered program, an exported one holds the arrays that the code closes over.
     export = jax.export.export(jax.jit(encoded_action), platforms=["cpu"])
     for policy in {jax.tree.structure(policy): policy for policy in policies}.values():

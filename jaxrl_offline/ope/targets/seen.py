@@ -41,6 +41,6 @@ def _was_scaled_to(policy: Policy, log: ReplayBuffer) -> bool:
     if (scaling := scaling_of(policy)) is None:
         return False
     statistics = ["observation_mean", "observation_std"]
-    if not np.nan_to_num(log.observations % 1).any():  # Those of whole numbers can agree by chance.
+    if not np.nan_to_num(log.narrow.observations % 1).any():  # Those of whole numbers can agree by chance.
         statistics.append("reward_unit")
     return all(np.array_equal(getattr(scaling, name), getattr(log.scaling, name)) for name in statistics)

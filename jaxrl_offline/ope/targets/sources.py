@@ -16,7 +16,13 @@ from jaxrl_offline.draws import seed_key
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.dataset import OPEDataset
 from jaxrl_offline.ope.targets import policy_calls
-from jaxrl_offline.ope.targets.target_policy import TargetActions, TargetPolicy, check_actions, first_observations
+from jaxrl_offline.ope.targets.target_policy import (
+    TargetActions,
+    TargetPolicy,
+    check_actions,
+    first_observations,
+    first_state_draws,
+)
 from jaxrl_offline.ope.thresholds import SAME_PROBABILITY
 from jaxrl_offline.policies import DensityPolicy, DiscretePolicy, Policy
 from jaxrl_offline.runs.view import PolicyView
@@ -51,8 +57,8 @@ def policy_targets(
     entries: np.ndarray = np.arange(states.count)
     if not stated:
         entries = np.append(entries, np.tile(states.current, DRAWS if states.count < buffer.steps / 2 else 0))
-    seen, targets = view.observations(states.observations)[entries], []
-    found = call(policy_calls.labelled_choices, policies, keys, seen, view.action_space)
+    seen, targets = view.observations(states.observations), []
+    found = call(policy_calls.labelled_choices, policies, keys, seen, view.action_space, picked=entries)
     for choices, make_actions in zip(found, makers, strict=True):
         table, unlogged = _tabulated(entries, choices, view)
         drawn = not stated and bool((table.max(axis=1) < 1 - SAME_PROBABILITY).any())
@@ -72,7 +78,7 @@ def uniform_target(dataset: OPEDataset, seed: int) -> TargetPolicy:
     widths, rng = (space.high - space.low).astype(np.float64), np.random.default_rng(seed)
     shapes = (
         (buffer.steps, space.size),
-        (buffer.episodes, len(first_observations(buffer)) // buffer.episodes, space.size),
+        (buffer.episodes, first_state_draws(buffer), space.size),
     )
     actions = TargetActions(*((rng.uniform(-1, 1, shape) * (widths > 0)).astype(np.float32) for shape in shapes))
     return TargetPolicy(np.full(buffer.steps, -np.log(widths[widths > 0]).sum()), lambda: actions)
@@ -105,7 +111,7 @@ def _policy_actions(
 ) -> list[TargetActions]:
     buffer, space = dataset.buffer, dataset.buffer.action_space
     pairs, parts = [jax.random.split(jax.random.fold_in(key, 2**31)) for key in keys], []
-    for part, observations in enumerate((buffer.next_observations, first_observations(buffer))):
+    for part, observations in enumerate((buffer.next_observations_at(), first_observations(buffer))):
         seen, own_keys = view.observations(observations), [pair[part] for pair in pairs]
         shown = progress and part == 0
         parts.append(call(policy_calls.encoded_action, policies, own_keys, seen, view.action_space, progress=shown))

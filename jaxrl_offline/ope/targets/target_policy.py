@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxrl_offline.data.buffer import ReplayBuffer
+from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.errors import InputError
 from jaxrl_offline.ope.dataset import OPEDataset
 
@@ -69,9 +70,14 @@ class TargetPolicy:
         return [label for column, label in columns if self.table is not None and self.table[:, column].any()]
 
 
-def first_observations(buffer: ReplayBuffer) -> np.ndarray:
-    """Return the first observations, repeated in a log of few episodes so that a policy's draws average out."""
-    return np.repeat(buffer.observations[buffer.first_rows], min(32, -(-FIRST_STATE_DRAWS // buffer.episodes)), axis=0)
+def first_state_draws(buffer: ReplayBuffer) -> int:
+    """Return how often a policy acts at each first observation, so that its draws average out in few episodes."""
+    return min(32, -(-FIRST_STATE_DRAWS // buffer.episodes))
+
+
+def first_observations(buffer: ReplayBuffer) -> Observations:
+    """Return each episode's first observation, once for each draw."""
+    return take(buffer.observations, np.repeat(buffer.first_rows, first_state_draws(buffer)))
 
 
 def check_actions(buffer: ReplayBuffer, actions: np.ndarray, observations: np.ndarray, labels: int | None) -> None:

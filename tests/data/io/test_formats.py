@@ -49,7 +49,7 @@ def test_a_stable_baselines_archive_needs_to_be_told_how_episodes_ended(tmp_path
         log = jo.load_dataset(path, episode_end=ending)
         assert (log.episode_lengths.tolist(), log.terminated.sum()) == ([12] * 10, terminations)
     np.savez(path, obs=np.array(["recorded_images/0.jpg"] * 120), **archive)
-    with pytest.raises(jo.InputError, match="Images are not supported"):
+    with pytest.raises(jo.InputError, match="names of image files"):
         jo.load_dataset(path, episode_end="terminal")
 
 
@@ -138,10 +138,12 @@ def test_the_unwritten_rows_of_a_bcq_buffer_are_no_terminations(tmp_path):
     assert_same_log(jo.load_dataset(tmp_path), random_log("continuous"))
 
 
-def test_minari_images_are_refused():
-    minari_dataset(spaces.Box(0, 255, (32, 32, 3), np.uint8), np.zeros((3, 32, 32, 3), np.uint8))
-    with pytest.raises(jo.InputError, match="Images are not supported"):
-        jo.load_dataset("tests/log-v0")
+def test_minari_frames_that_were_stored_as_jpeg_are_read():
+    frames = np.broadcast_to(np.uint8([40, 120, 200])[:, None, None, None], (3, 32, 32, 3))
+    minari_dataset(spaces.Box(0, 255, (32, 32, 3), np.uint8), frames)
+    log = jo.load_dataset("tests/log-v0")
+    np.testing.assert_array_equal(log.observations, frames[:2], strict=True)
+    np.testing.assert_array_equal(log.next_observations_at(), frames[1:], strict=True)
 
 
 def test_minari_never_runs_the_simulator_that_a_file_names(monkeypatch):
