@@ -129,6 +129,23 @@ def test_a_dictionary_is_flattened_in_the_order_of_a_logs_columns():
     assert played.mean_return.mean == log.rewards.sum() == 1 + 2 + 1.5 + 2.5 + 2 + 1.5
 
 
+class DrawnWalk(Walk):
+    def observation_space(self, params):
+        image = SimpleNamespace(low=0, high=255, shape=(8, 8, 1), dtype=jnp.uint8)
+        return SimpleNamespace(spaces={"image": image, "when": SimpleNamespace(low=0, high=6, shape=(1,))})
+
+    def seen(self, position, time):
+        return {"image": jnp.full((8, 8, 1), 100 + 20 * position).astype(jnp.uint8), "when": jnp.float32([time])}
+
+
+@pytest.mark.slow
+def test_a_policy_on_images_plays_in_the_compiled_loop_as_it_does_step_by_step():
+    log = jo.collect(DrawnWalk, episodes=4)
+    run = jo.train(TINY["dqn"], log, env=DrawnWalk, steps=2, rollout_every=2, rollout_episodes=1)
+    assert run.metrics[-1]["mean_return"] == jo.collect(DrawnWalk, run.best(), episodes=1).rewards.sum()
+    assert np.isfinite(run.metrics[-1]["critic_estimate"])
+
+
 def test_each_episode_and_step_has_random_numbers_of_its_own():
     env = Walk(), Params(max_steps_in_episode=3, edge=99.0, noise=1.0)
     (trial,) = jo.rollout(Fixed(0), env, episodes=4000).trials
