@@ -18,6 +18,7 @@ from jaxrl_offline.trials import footprint, policy_pass
 from jaxrl_offline.trials.chunk import init_trials, train_chunk
 from jaxrl_offline.trials.placement import Placement
 from jaxrl_offline.trials.sweep import Sweep
+from tests.images.dot import dot_log
 from tests.learners.test_contract import CASES, log_for, set_up
 from tests.logs import TINY, random_log
 
@@ -61,6 +62,11 @@ def test_every_learner_compiles_to_a_loop_that_stays_on_the_device(case):
 
     assert set(programs) == {"init", "chunk"} | ({"finish"} if base == "causal" else set())
     assert faults_in(programs["chunk"], *ALLOWED_IN_A_STEP.get(learner.name, ())) == []
+
+
+def test_a_step_on_images_convolves_without_a_loop_or_branch():
+    chunk = programs_of(TINY["discrete_bcq"].replace(n_step=2), dot_log("dictionary"))["chunk"]
+    assert faults_in(chunk) == []
 
 
 def test_fine_tuning_on_a_log_and_new_steps_adds_no_loop_or_branch():

@@ -34,10 +34,6 @@ def perturb(network: Network, observations: Array, actions: Array, max_perturbat
     return jnp.clip(actions + max_perturbation * jnp.tanh(network(observations, actions)), -1, 1)
 
 
-def _repeat(observations: Float[Array, "*batch features"], count: int) -> Float[Array, "*batch count features"]:
-    return jnp.repeat(observations[..., None, :], count, axis=-2)
-
-
 class BCQPolicy(Policy):
     """This stochastic policy generates candidate actions, perturbs them, and takes the first critic's favourite."""
 
@@ -54,8 +50,8 @@ class BCQPolicy(Policy):
         """Draw an action in the user's units."""
         space = self.scaling.action_space
         assert isinstance(space, Box)
-        observations = _repeat(self.scaling.standardize(observation), self.candidates)
-        actions = generate_actions(key, self.decoder, observations)
+        observations = self.scaling.standardize(observation)[..., None, :]
+        actions = generate_actions(key, self.decoder, observations, self.candidates)
         actions = perturb(self.perturbation, observations, actions, self.max_perturbation)
         best = self.critic(observations, actions).argmax(axis=-2, keepdims=True)
         return space.decode(jnp.take_along_axis(actions, best, axis=-2)[..., 0, :])
@@ -132,8 +128,8 @@ class BCQ(ActorCriticLearner[BCQState]):
 
     def critic_loss(self, critics: Ensemble, state: BCQState, batch: Batch, key: PRNGKeyArray) -> Loss:
         """Return the Bellman error, whose target takes the best of several generated and perturbed actions."""
-        next_observations = _repeat(batch.next_observations, self.target_candidates)
-        next_actions = generate_actions(key, state.vae.model.decoder, next_observations)
+        next_observations = batch.next_observations[:, None]
+        next_actions = generate_actions(key, state.vae.model.decoder, next_observations, self.target_candidates)
         next_actions = perturb(state.target_perturbation, next_observations, next_actions, self.max_perturbation)
         next_values = soft_clipped_value(state.target_critics(next_observations, next_actions), self.min_weight)
         return bellman_loss(critics, batch, batch.backup(self.gamma, next_values), state.scaling)

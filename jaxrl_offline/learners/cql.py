@@ -69,7 +69,7 @@ class CQL(DiscreteCQL, SACLearner):
         shares = batch.has_target / jnp.maximum(batch.has_target.sum(), 1)
         rows = (batch.observations, actions, log_densities, shares)
         # An encoder's batch normalisation and dropout must see the batch whole.
-        whole = self.encoder is not None
+        whole = critics[0].encoder is not None
         soft_maximum = summed_soft_maxima(critics, *rows) if whole else sum_in_blocks(summed_soft_maxima, critics, rows)
         penalty = soft_maximum - batch.mean_over_targets(critics(batch.observations, batch.actions)).sum()
         weight = PENALTY_WEIGHT if self.penalty_weight is None else self.penalty_weight
@@ -91,8 +91,10 @@ def summed_soft_maxima(
 ) -> Array:
     """Return the log of the integral of exp(Q) over actions, by importance sampling, summed over rows and critics."""
     count = log_densities.shape[1]
-    # With one batch axis, the gradient needs no transposed copies.
-    drawn = critics(observations.repeat(count, axis=0), actions.reshape(-1, actions.shape[-1]))
+    if critics[0].encoder:  # Each observation is encoded once, for all its actions.
+        drawn = critics(observations[:, None], actions)
+    else:  # With one batch axis, the gradient needs no transposed copies.
+        drawn = critics(observations.repeat(count, axis=0), actions.reshape(-1, actions.shape[-1]))
     soft_maxima = jax.nn.logsumexp(drawn.reshape(-1, *log_densities.shape) - log_densities, axis=-1) - math.log(count)
     return (shares * soft_maxima).sum()
 

@@ -54,9 +54,13 @@ class VAE(PyTreeNode):
 
 
 def generate_actions(
-    key: PRNGKeyArray, decoder: Network, observations: Float[Array, "*batch features"]
-) -> Float[Array, "*batch action"]:
-    """Draw actions like the logged ones. Latents are clipped, not truncated: most land on the clip itself."""
+    key: PRNGKeyArray, decoder: Network, observations: Float[Array, "*batch features"], count: int | None = None
+) -> Float[Array, "... action"]:
+    """Draw actions like the logged ones. Latents are clipped, not truncated: most land on the clip itself.
+
+    With `count`, the observations' last batch axis has length 1, and that many actions are drawn along it.
+    """
     latent_size = LATENTS_PER_ACTION * decoder.module.widths[-1]
-    latents = normal_draws(key, (*observations.shape[:-1], latent_size))
+    shape = observations.shape[:-1] if count is None else (*observations.shape[:-2], count)
+    latents = normal_draws(key, (*shape, latent_size))
     return jnp.tanh(decoder(observations, jnp.clip(latents, -LATENT_CLIP, LATENT_CLIP)))

@@ -54,7 +54,8 @@ class MLP(nn.Module):
 class Network(PyTreeNode):
     """A network is a flax module together with its parameters, so it can be called, differentiated and averaged.
 
-    Its first input is the observation, which passes through the encoder if there is one.
+    Its first input is the observation, which passes through the encoder if there is one. Where the observations
+    have an axis of length 1 and the other inputs a longer one, each is encoded once and then repeated.
     """
 
     params: dict[str, Any]
@@ -104,9 +105,10 @@ class Network(PyTreeNode):
         return cls(params | _uniform_layers(key, (sum(sizes), *module.widths)), module, **fields)
 
     def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "*batch outputs"]:
-        if self.encoder:
-            inputs = (self._encode(inputs[0])[0], *inputs[1:])
-        return jnp.asarray(self.module.apply({"params": self.params}, *inputs))
+        features = self._encode(inputs[0])[0] if self.encoder else inputs[0]
+        if features.ndim == inputs[-1].ndim and features.shape[:-1] != inputs[-1].shape[:-1]:
+            features = jnp.broadcast_to(features, (*inputs[-1].shape[:-1], features.shape[-1]))
+        return jnp.asarray(self.module.apply({"params": self.params}, features, *inputs[1:]))
 
     def after_seeing(self, observations: Array | None) -> Self:
         """Return the network with its running statistics updated by a batch, and the next dropout masks."""

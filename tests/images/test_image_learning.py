@@ -179,6 +179,32 @@ def test_the_command_line_trains_with_the_cnn_and_plays_small_grey_frames(tmp_pa
     assert "a table cannot hold" in command("predict", out, "--data", data, "--out", tmp_path / "a.csv").stderr
 
 
+class Lamp:
+    """A pure JAX environment of one step, which pays for naming the lit half of its picture."""
+
+    def observation_space(self, params):
+        return spaces.Dict(camera=spaces.Box(0, 255, (4, 4, 1), np.uint8), noon=spaces.Discrete(2))
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def reset(self, key, params):
+        side = jax.random.randint(key, (), 0, 2)
+        return {"camera": jnp.zeros((2, 8), jnp.uint8).at[side].set(255).reshape(4, 4, 1), "noon": 1}, side
+
+    def step(self, key, side, action, params):
+        return *self.reset(key, params), action == side, True, False, {}
+
+
+def test_a_jax_environment_hands_its_images_to_the_policy():
+    class Looker(jo.Policy):
+        def act(self, observation, key):
+            return (observation["camera"][3, 0, 0] == 255).astype(int)
+
+    assert jo.rollout(Looker(), Lamp(), horizon=1).trials[0].mean_return == 1
+    assert jo.collect(Lamp(), Looker(), steps=8, progress=False).rewards.all()
+
+
 class Plain(jo.Learner):
     action_kinds = ("discrete",)
 
