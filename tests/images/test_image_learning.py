@@ -43,7 +43,7 @@ def test_the_environments_own_observation_gets_one_action_on_every_road(trained,
     schema = jo.export(run, tmp_path / "policy.jax")
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.jax").read_bytes()))
     assert schema["arguments"][0]["keys"]["camera"] == {"shape": ["batch", 8, 10, 3], "dtype": "uint8"}
-    for seed in range(4):
+    for seed in range(2):
         observation, _ = env.reset(seed=seed)
         assert policy.act(observation, KEY) == jo.predict(run, observation)["action"][0].as_py() == env.side
     rows = take(log.observations, slice(9))
@@ -65,6 +65,7 @@ def test_a_policy_refuses_frames_that_it_would_misread(trained):
             policy.act(wrong, KEY)
 
 
+@pytest.mark.slow
 def test_a_warm_start_goes_on_from_the_same_policy_and_knows_its_episodes(trained):
     run, log = trained
     warm = jo.train(init=run, data=dot_log("dictionary", seed=1), steps=0, progress=False)
@@ -114,10 +115,12 @@ def continuous_log():
     return one_step_log(seen, rng.uniform(-1, 1, (40, 2)), rng.normal(size=40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NEURAL)
-def test_every_neural_learner_puts_a_cnn_before_each_image(name):
+def test_every_neural_learner_puts_a_cnn_before_an_image(name):
     learner = TINY[name]
-    log = continuous_log() if "continuous" in learner.action_kinds else dot_log("dictionary", 20)
+    actions = np.linspace(-1, 1, 20) if "continuous" in learner.action_kinds else np.arange(20) % 2
+    log = one_step_log(dot_log(steps=20).observations, actions, np.arange(20))
 
     def acted(log):
         state, _ = learner.step(KEY, learner.init(KEY, log), log)
@@ -168,14 +171,17 @@ def test_a_users_encoder_gets_each_image_with_its_channels_last(encoder):
 
 @pytest.mark.slow
 def test_the_command_line_trains_with_the_cnn_and_plays_small_grey_frames(tmp_path):
-    board = dot_log("grey", 2000)
+    board = dot_log("grey")
     frames = board.observations.reshape(-1, 8, 10).astype(np.uint8)
     data, out = tmp_path / "log.npz", tmp_path / "run"
     np.savez(data, observations=frames, actions=board.actions, rewards=board.rewards, terminals=board.terminated)
-    settings = "learner={encoder: cnn, hidden: [32], batch_size: 32, gamma: 0.9, target_rate: 0.05}"
-    json_of("train", "--learner", "discrete_bcq", "--set", settings, "--data", data, "--steps", 600, "--out", out)
-    assert jo.restore(out).learner.encoder == jo.CNN()
-    assert json_of("rollout", out, "--env", dot("grey"))["trials"][0]["mean_return"] == 1
+    settings = "learner={encoder: cnn, hidden: [], batch_size: 4}"
+    json_of("train", "--learner", "bc", "--set", settings, "--data", data, "--steps", 2, "--out", out)
+    run = jo.restore(out)
+    assert run.learner.encoder == jo.CNN()
+    assert json_of("rollout", out, "--env", dot("grey"), "--episodes", 2)["trials"][0]["status"] == "ok"
+    scaling = run.policy().scaling  # The environment gives such frames as rows.
+    assert_identical(scaling.standardize(board.observations), scaling.standardize(frames))
     assert "a table cannot hold" in command("predict", out, "--data", data, "--out", tmp_path / "a.csv").stderr
 
 

@@ -50,8 +50,8 @@ class Table:
         except pa.ArrowException:
             raise self.column_error(
                 column,
-                f"holds values of type {cells.type}. Give numbers, text, or flat lists of one length. Images are not "
-                "supported.",
+                f"holds values of type {cells.type}. Give numbers, text, or flat lists of one length. Give images to "
+                "from_arrays.",
             ) from None
 
     def filtered(self, kept: np.ndarray) -> "Table":
@@ -117,7 +117,7 @@ def check_column_count(name: str, count: int) -> None:
     if count > MAX_COLUMNS:
         raise InputError(
             f"{name} has {count:,} columns; the limit is {MAX_COLUMNS:,}. Keep the ones that matter. "
-            "Images are not supported."
+            "Give images to from_arrays."
         )
 
 
