@@ -21,6 +21,7 @@ import pytest
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.options import DataOptions
+from jaxrl_offline.settings import meanings_of
 from jaxrl_offline.training.exploration import Exploration
 from jaxrl_offline.trials.config import RunSettings
 from tests.commands import command, json_of
@@ -147,8 +148,8 @@ def test_the_reference_is_up_to_date(reference):
 
 
 @pytest.mark.parametrize("cls", [*jo.LEARNERS.values(), jo.FQE, RunSettings, DataOptions, Exploration])
-def test_every_setting_has_its_own_description(cls, reference):
-    descriptions = {field.name: reference.description(cls, field.name) for field in dataclasses.fields(cls)}
+def test_every_setting_has_its_own_description(cls):
+    descriptions = {field.name: meanings_of(cls).get(field.name) for field in dataclasses.fields(cls)}
     assert [name for name, text in descriptions.items() if not text] == []
     assert len(set(descriptions.values())) == len(descriptions)
 
