@@ -14,6 +14,7 @@ from jaxrl_offline.data.observations.parts import (
     Observations,
     Part,
     by_key,
+    check_pixels,
     from_columns,
     images_in,
     library_of,
@@ -78,6 +79,7 @@ class FlatObservations:
         arrays = self._arrays(observations)
         if not self.has_images:
             return to_columns(arrays, self.parts, batch)
+        check_pixels(arrays, self.parts)
         cast = library_of(arrays).asarray
         return unkeyed(
             {part.key: cast(arrays[part.key], part.dtype).reshape(batch + part.shape) for part in self.parts}

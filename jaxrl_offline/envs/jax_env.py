@@ -70,8 +70,10 @@ class JaxEnv:
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Any]:
         """Return an episode's first observation and state."""
-        observation, state = self.env.reset(key, self.params)
-        return observation, state
+        match self.env.reset(key, self.params):
+            case observation, state:
+                return observation, state
+        raise InputError(f"The reset of {type(self.env).__name__} must return (observation, state).")
 
     def step(self, key: PRNGKeyArray, state: Any, action: Array, time: Array) -> Transition:
         """Take an episode's step number `time`, counting from 0. At an end, the state may be another episode's."""

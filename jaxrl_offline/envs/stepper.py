@@ -13,6 +13,7 @@ from gymnasium.vector.utils import create_empty_array
 from jaxrl_offline.data.observations.parts import Observations, take
 from jaxrl_offline.data.structured import FlatObservations
 from jaxrl_offline.envs.task_env import first_reward
+from jaxrl_offline.errors import InputError
 
 
 class Stepper:
@@ -90,16 +91,25 @@ class _Slot(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not (options and options.get("idle")):
-            self.observation, info = self._env.reset(seed=seed)
+            self.observation, info = _checked(self._env.reset(seed=seed), 2)
             self._row, self.first_reward = self._flatten(self.observation), first_reward(self._env, info)
         return self._row, {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if action is None:
             return self._row, 0.0, False, False, {}
-        self.observation, reward, terminated, truncated, _ = self._env.step(action)
+        self.observation, reward, terminated, truncated, _ = _checked(self._env.step(action), 5)
         self._row = self._flatten(self.observation)
         return self._row, reward, terminated, truncated, {}
+
+
+def _checked(result: Any, length: int) -> Any:
+    if not (isinstance(result, tuple | list) and len(result) == length and isinstance(result[-1], Mapping | None)):
+        raise InputError(
+            "The environment must follow Gymnasium's interface, not the older Gym's: reset returns (observation, "
+            "info), and step (observation, reward, terminated, truncated, info)."
+        )
+    return result
 
 
 def _copied(observations: Observations) -> Observations:

@@ -6,10 +6,12 @@ Each goes by a name, as a Gymnasium id does, which is all that a run records. A 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from types import CellType, FunctionType
 from typing import Any
 
 import gymnasium as gym
 import jax
+import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from jaxrl_offline.descriptions import name_by_content, named
@@ -28,6 +30,8 @@ def given_env(env: Any) -> str:
     if pure := JaxEnv.of(env):
         content = [type(pure.env), getattr(pure.env, "__dict__", {}), pure.params, jax.tree.leaves(pure.params)]
         return Named(name_by_content(type(pure.env).__name__, content), pure)
+    if isinstance(env, FunctionType) and env.__name__ == "<lambda>":
+        return _checked(*_with_its_variables_fixed(env))
     name = named(env) if callable(env) else type(env).__name__
     # Read back from a run, the name of a class must not be taken for the id under which that is registered.
     return _checked(name_by_content(env.__name__, env) if is_reference(name) and _is_registered(name) else name, env)
@@ -46,7 +50,7 @@ def stored_env(name: str) -> str:
     if module not in sys.modules:
         raise NotImported(
             f"{own} needs a module that a run never imports by itself. If you trust it, pass --import "
-            f"{shortened(module)} (in Python, import it first)."
+            f"{shortened(module)} (in Python, import it first, and pass a factory again as env=)."
         )
     if not is_reference(name) or _is_registered(name):
         return name
@@ -79,6 +83,21 @@ def time_limits_in(env: gym.Env) -> Iterator[TimeLimit]:
         if isinstance(env, TimeLimit):
             yield env
         env = env.env
+
+
+def _with_its_variables_fixed(factory: FunctionType) -> tuple[str, FunctionType]:
+    """Return a name and a copy for a lambda, which both keep the values that its variables have now.
+
+    Python looks those up at each call, so the lambdas of one loop would all come to make its last environment.
+    """
+    code, values = factory.__code__, [cell.cell_contents for cell in factory.__closure__ or ()]
+    read = [*values, *map(factory.__globals__.get, code.co_names)]
+    settings = [
+        value for value in read if isinstance(value, int | float | str | tuple | dict | np.ndarray | np.generic)
+    ]
+    copy = FunctionType(code, dict(factory.__globals__), None, factory.__defaults__, tuple(map(CellType, values)))
+    copy.__kwdefaults__ = factory.__kwdefaults__
+    return name_by_content("lambda", [str(named(factory)), *settings]), copy
 
 
 def _is_registered(reference: str) -> bool:

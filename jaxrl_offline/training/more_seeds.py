@@ -20,6 +20,7 @@ from jaxrl_offline.runs.run import Run
 from jaxrl_offline.runs.verdicts import RESULTS
 from jaxrl_offline.trials.best import Best
 from jaxrl_offline.trials.chunk import Row, TrainState
+from jaxrl_offline.trials.config import RunSettings
 from jaxrl_offline.trials.footprint import state_shapes
 from jaxrl_offline.trials.hosts import on_first_host
 from jaxrl_offline.trials.sweep import Sweep
@@ -27,10 +28,16 @@ from jaxrl_offline.trials.sweep import Sweep
 logger = logging.getLogger(__name__)
 
 
-def check_takes_seeds(folder: RunFolder, seeds: int) -> None:
+def check_takes_seeds(folder: RunFolder, settings: RunSettings) -> None:
     """Refuse to add seeds to a run that cannot take them, and say how to get them."""
-    if not (stored := folder.earlier_record()) or seeds <= (held := stored.settings.seeds):
+    if not (stored := folder.earlier_record()) or settings.seeds <= (held := stored.settings.seeds):
         return
+    for name in ("rollout_every", "rollout_episodes", "score"):
+        if (theirs := getattr(stored.settings, name)) != (ours := getattr(settings, name)):
+            raise InputError(
+                f"{folder.path} was trained with {name} = {theirs}, and here it is {ours}. New seeds must be measured "
+                "like the old ones, so keep that setting until they have been added."
+            )
     if stored.source:
         cause = "it is a warm start"
     elif stored.data.part_of or on_first_host((folder.path / RESULTS).exists):
@@ -41,7 +48,7 @@ def check_takes_seeds(folder: RunFolder, seeds: int) -> None:
         return
     raise InputError(
         f"{folder.path} has {held} seed(s) and cannot gain more, as {cause}. Train them into another --out, with "
-        f"--first-seed {stored.settings.first_seed + held} --seeds {seeds - held}; compare pools the two runs."
+        f"--first-seed {stored.settings.first_seed + held} --seeds {settings.seeds - held}; compare pools the two runs."
     )
 
 

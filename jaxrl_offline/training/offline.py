@@ -115,7 +115,7 @@ def train(
     learner, settings = _with_checked_sweep(learner, settings, folder)
     trials = Sweep.of(learner, settings)
     if folder:
-        check_takes_seeds(folder, settings.seeds)
+        check_takes_seeds(folder, settings)
     callbacks.check(folder, len(trials.trials))
     as_read = _read(data, source)
     if source and source.is_in(folder) and not source.run.record.source:

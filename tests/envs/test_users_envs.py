@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import jaxrl_offline as jo
+from jaxrl_offline.envs.spaces import time_limit_of
+from jaxrl_offline.envs.users_envs import given_env
 from tests.commands import TINY_FQI, command, json_of
 from tests.envs.test_rollouts import Alternate, Fixed
 from tests.logs import TINY, assert_same_log, random_arrays, random_log
@@ -264,3 +266,29 @@ def test_the_command_line_names_a_factory_which_a_runs_files_cannot(tmp_path, mo
         with pytest.raises(jo.InputError, match="never calls by itself"):
             jo.rollout(replace(run, record=record))
     as_in_a_new_process()
+
+
+def test_the_lambdas_of_a_loop_each_keep_their_own_environment():
+    names = [given_env(lambda: gym.wrappers.TimeLimit(GymWalk(), limit)) for limit in (3, 4)]  # noqa: B023
+    factory = eval("lambda: gym.wrappers.TimeLimit(GymWalk(), limit)", script := dict(globals()))
+    for script["limit"] in (5, 6):
+        names.append(given_env(factory))
+    assert (len(set(names)), list(map(time_limit_of, names))) == (4, [3, 4, 5, 6])
+
+
+def test_the_older_gyms_interface_and_a_reset_without_a_state_are_named():
+    class OldReset(GymWalk):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed)[0]
+
+    class OldStep(GymWalk):
+        def step(self, action):
+            return self.row, 0.0, False, {}
+
+    class Stateless(Walk):
+        def reset(self, key, params):
+            return self.seen(0, 0)
+
+    for env, cause in [(OldReset, "older Gym"), (OldStep, "older Gym"), (Stateless(), r"\(observation, state\)")]:
+        with pytest.raises(jo.InputError, match=cause):
+            jo.collect(env, steps=3)

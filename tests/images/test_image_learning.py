@@ -57,6 +57,7 @@ def test_a_policy_refuses_frames_that_it_would_misread(trained):
     frame = observation["camera"]
     for wrong, message in (
         (observation | {"camera": frame / 255}, "the type float64"),
+        (observation | {"camera": frame.astype(int) + 256}, "to 511"),
         (observation | {"camera": frame.transpose(2, 0, 1)}, r"the shape \(3, 8, 10\)"),
         (frame, "is an array"),
         ({"camera": frame}, 'has the keys "camera"'),

@@ -7,11 +7,12 @@ import h5py
 import jax
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformObservation
 
 import jaxrl_offline as jo
 from jaxrl_offline.data.observations.parts import concatenate, take
 from tests.commands import command
-from tests.images.dot import dot_log
+from tests.images.dot import Dot, dot_log
 from tests.logs import assert_identical, random_arrays
 
 
@@ -166,6 +167,7 @@ def test_a_dictionary_of_vectors_becomes_named_columns():
     ("observations", "message"),
     [
         (np.zeros((120, 8, 8, 3), np.float32), "Images must be uint8"),
+        ({"camera": np.zeros((120, 32, 32), np.float32)}, "convert them to uint8"),
         (np.zeros((120, 8, 3, 8), np.uint8), "which axis holds the channels"),
         (np.zeros((120, 4, 8, 8, 3), np.uint8), "Join a stack of frames"),
         (np.zeros((120, 8, 8, 3), np.uint8), r'"next_observations" holds a uint8 image of shape \(6, 7, 3\)'),
@@ -190,3 +192,8 @@ def test_small_grey_boards_of_an_environment_stay_vectors():
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def test_frames_that_a_wrapper_has_scaled_are_refused_and_not_cut_to_zero():
+    with pytest.raises(jo.InputError, match="float64, from 0 to 1, but an image must hold integers"):
+        jo.collect(lambda: TransformObservation(Dot(noise=0), lambda frame: frame / 255, None), steps=5)

@@ -39,9 +39,12 @@ def test_each_trial_keeps_its_own_best_step(tmp_path, scored_before):
     scores = iter([2, 1] * scored_before + [1, 2])
     scoring = {"score": lambda policy: next(scores), "rollout_every": 4}
     train(tmp_path, seeds=1, **scoring if scored_before else {})
+    train(tmp_path, seeds=1, steps=9, **scoring)
+    with pytest.raises(jo.InputError, match="rollout_every = 4, and here it is None"):
+        train(tmp_path, seeds=2)
     train(tmp_path, seeds=2, **scoring)
     best = jo.restore(tmp_path, "best")
-    assert [trial.step for trial in best.trials] == [4 if scored_before else 8, 8]
+    assert [trial.step for trial in best.trials] == [4 if scored_before else 9, 8]
     assert_close(best.state(0), train(seeds=1, steps=best.trials[0].step).state())
 
 

@@ -11,6 +11,7 @@ from jaxrl_offline.data.io import columns
 from jaxrl_offline.data.naming import with_columns
 from jaxrl_offline.data.observations.frames import Frames, summarize
 from jaxrl_offline.data.observations.parts import (
+    MIN_GREY_SIDE,
     Part,
     Parts,
     by_key,
@@ -95,6 +96,11 @@ def _checked(name: str, observations: Any) -> tuple[Parts, dict[str, np.ndarray]
             raise InputError(f'"{place}" has shape {array.shape}. It needs one row per step, and at least one step.')
         parts.append(Part.of(key, array.shape[1:], array.dtype))
         if not parts[-1].is_image:
+            if array.ndim == 3 and min(array.shape[1:]) >= MIN_GREY_SIDE:
+                raise InputError(
+                    f'"{place}" has the shape {array.shape} and the type {array.dtype}. If it holds grey frames, '
+                    "convert them to uint8, from 0 to 255. If not, flatten each row."
+                )
             array = columns.vectors(place, array.reshape(len(array), -1)).reshape(array.shape)
         arrays[key] = lengths[place] = array
     if not parts:

@@ -206,9 +206,8 @@ def with_images(given: Any, parts: Parts) -> tuple[dict[str, Any], tuple[int, ..
     batch = arrays[first.key].shape[: -len(first.shape)]
     for part in parts:
         array = arrays[part.key]
-        # Floats are refused as pixels, because nothing says whether they reach 1 or 255.
         if part.is_image:
-            fits = array.shape == (*batch, *part.shape) and array.dtype.kind in "iu"
+            fits = array.shape == (*batch, *part.shape)
         else:
             fits = array.size == math.prod(batch) * part.size and array.shape[: len(batch)] == batch
         if not fits or array.dtype.kind not in "biuf":
@@ -216,7 +215,22 @@ def with_images(given: Any, parts: Parts) -> tuple[dict[str, Any], tuple[int, ..
                 f"{_subject(part.key)} has the shape {array.shape} and the type {array.dtype}, but the policy takes "
                 f"{parts_text(parts)}, or a batch of those."
             )
+    check_pixels(arrays, parts)
     return {part.key: arrays[part.key] for part in parts}, batch
+
+
+def check_pixels(arrays: Mapping[str, Any], parts: Parts) -> None:
+    """Refuse images that a cast to uint8 would change. Of floats, nothing says whether they reach 1 or 255."""
+    for part in images_in(parts):
+        if (pixels := _as_array(arrays[part.key])).dtype == np.uint8:
+            continue
+        is_known = library_of(pixels) is np and pixels.dtype.kind in "iuf" and pixels.size
+        if pixels.dtype.kind not in "iu" or (is_known and not 0 <= pixels.min() <= pixels.max() <= 255):
+            extremes = f", from {pixels.min():.4g} to {pixels.max():.4g}" if is_known else ""
+            raise InputError(
+                f"{_subject(part.key)} has the type {pixels.dtype}{extremes}, but an image must hold integers from 0 "
+                "to 255. Give the frames as uint8, and leave their scaling to the networks."
+            )
 
 
 def rows_by_name(given: Any, names: Sequence[str]) -> Any:
