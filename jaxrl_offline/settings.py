@@ -163,6 +163,7 @@ class DocstringWithSettings:
         return "\n".join([self.docstring, "", "Settings:", *lines])
 
 
+@functools.lru_cache(maxsize=128)
 def meanings_of(cls: type) -> dict[str, str]:
     """Return the docstrings of a class's settings. A subclass that only changes a default inherits its docstring."""
     return {name: text for base in reversed(cls.__mro__) for name, text in _field_docstrings(base)}

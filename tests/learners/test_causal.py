@@ -242,7 +242,7 @@ def test_by_hand_the_settings_that_are_left_open_travel_with_the_prepared_data()
 
 
 @pytest.mark.slow
-def test_each_setting_of_a_sweep_chooses_for_itself_as_it_would_alone(tmp_path, caplog):
+def test_each_setting_of_a_sweep_chooses_for_itself_as_it_would_alone(tmp_path, caplog, unoptimised):
     learner, log = jo.Causal(restarts=2), jo.load_dataset([TIGER.sample(20, "noisy_good"), TIGER.sample(20, seed=1)])
     sweep = {"horizon": [2, 3], "estimator": ["augmented", "naive"], "smoothing": [0.1, 1]}
     with caplog.at_level(logging.INFO):
