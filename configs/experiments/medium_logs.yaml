@@ -1,5 +1,5 @@
 # Every learner for continuous actions on the logs that scripts/reproductions/medium_logs.py writes.
-# Reduced in scale, for a laptop. Each learner has one setting for all three tasks.
+# Reduced in scale, for a laptop. As in its paper, ReBRAC's penalty is chosen for each task.
 learner:
   hidden: [64, 64]
 seeds: 4
@@ -10,11 +10,11 @@ rollout_episodes: 3
 checkpoint_every: 25000
 sweep:
   data:
-    - {data: logs/Hopper-v5.h5, env: Hopper-v5}
-    - {data: logs/HalfCheetah-v5.h5, env: HalfCheetah-v5}
-    - {data: logs/Walker2d-v5.h5, env: Walker2d-v5}
+    - {data: logs/Hopper-v5.h5, env: Hopper-v5, learners: {rebrac: {actor_penalty: 0.25}}}
+    - {data: logs/HalfCheetah-v5.h5, env: HalfCheetah-v5, learners: {rebrac: {actor_penalty: 0.005}}}
+    - {data: logs/Walker2d-v5.h5, env: Walker2d-v5, learners: {rebrac: {actor_penalty: 0.1}}}
   learner:
-    - {name: rebrac, actor_penalty: 0.25}
+    - rebrac
     - td3_bc
     - {name: td3_bc, layer_norm: false, averaged_policy: false}  # As in its paper.
     - {name: iql, steps: 30000, learning_rate: 0.001, actor_decay_steps: 30000}

@@ -34,16 +34,24 @@ def run_configs(layers: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     check_study_size(math.prod(map(len, axes.values())))
     layer_of = {key: max(at for at, layer in enumerate(layers) if f"sweep.{key}" in layer) for key in axes}
 
+    learners = axes.get("learner.name", {})
+    for entry in axes.get("data", {}).values():
+        for key in (key for key in entry if key.partition(".")[0] == "learners"):
+            if key.removeprefix("learners.") not in learners or not isinstance(entry[key], dict):
+                raise InputError(
+                    f'"{shortened(key)}" must give settings to one of the swept learners ({", ".join(learners)}), as '
+                    "in learners: {iql: {expectile: 0.9}}."
+                )
+
     configs = {}
-    for combination in itertools.product(*(entries.items() for entries in axes.values())):
-        values: dict[str, Any] = {}
+    for combination in itertools.product(*axes.values()):
+        names, values = dict(zip(axes, combination, strict=True)), dict[str, Any]()
         for at, layer in enumerate(layers):
             values = overridden(values, layer)
             # A dataset's entry comes last, so that it can tune a setting for its own task.
-            for key, (_, entry) in reversed(list(zip(axes, combination, strict=True))):
-                if layer_of[key] == at:
-                    values = overridden(values, entry)
-        configs["/".join(name for name, _ in combination)] = values
+            for key in (key for key in reversed(axes) if layer_of[key] == at):
+                values = overridden(values, _for_learner(axes[key][names[key]], names.get("learner.name")))
+        configs["/".join(combination)] = values
     return configs
 
 
@@ -80,6 +88,12 @@ def _entries(key: str, listed: Any) -> dict[str, dict[str, Any]]:
             raise InputError(f'The sweep of "{axis}" holds {shortened(repr(each))} twice.')
     names = [entry[key] for entry in entries]
     return dict(zip(folder_names(_file_names(names) if key == "data" else list(map(str, names))), entries, strict=True))
+
+
+def _for_learner(entry: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """Return what an entry sets for all learners, overridden by its section `learners` for the one with this name."""
+    shared = {key: value for key, value in entry.items() if not key.startswith("learners.")}
+    return overridden(shared, _dotted_entry("learner.name", entry.get(f"learners.{name}", {})))
 
 
 def _dotted_entry(key: str, entry: dict[Any, Any]) -> dict[str, Any]:

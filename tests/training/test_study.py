@@ -78,6 +78,15 @@ def test_an_entry_overrides_its_own_layer_and_later_layers_override_it():
     assert run_configs([file, {"learner.name": "bcq"}]) == {"": {"learner.name": "bcq", "steps": 1, "seeds": 1}}
 
 
+def test_a_log_tunes_one_learner_for_its_own_task():
+    tuned = {"data": "b", "learner": {"gamma": 0.5}, "learners": {"iql": {"gamma": 0.1, "steps": 3}}}
+    configs = run_configs([{"sweep.data": ["a", tuned], "sweep.learner.name": ["bc", {"name": "iql", "gamma": 0.9}]}])
+    assert [each.get("learner.gamma") for each in configs.values()] == [None, 0.9, 0.5, 0.1]
+    assert configs["b/iql"] == {"data": "b", "learner.name": "iql", "learner.gamma": 0.1, "steps": 3}
+    with pytest.raises(jo.InputError, match=r"learners.iql. must give settings to one of the swept learners \(bc\)"):
+        run_configs([{"sweep.data": [tuned], "sweep.learner.name": ["bc"]}])
+
+
 def test_folders_are_distinct_and_stay_inside_the_study():
     assert folder_names(["iql", "IQL", "iql-2", "../x y", ".."]) == ["iql", "IQL-2", "iql-2-2", "x-y", "log"]
     datasets = ["hopper/log.h5", "walker/log.h5", ["logs/one.csv", "logs/two.csv"]]
