@@ -14,7 +14,7 @@ from jaxrl_offline.report.comparison.figures import draw_curve
 
 FINAL_EPISODES = {"episodes": 20, "seed": 10_000, "horizon": 1000}
 """The final returns come from other episodes than those that training tracked."""
-COLOURS = {"bcq": "C0", "ddpg": "C3", "dqn": "C1", "bc": "C2", "vae_bc": "C4", "td3_bc": "C5", "iql": "C6", "cql": "C9"}
+COLOURS = {"bcq": "C0", "ddpg": "C3", "dqn": "C1", "bc": "C2", "vae_bc": "C4"}
 
 
 def publish(runs: dict[str, jo.Run], title: str, figure_path: Path) -> None:
